@@ -20,9 +20,9 @@ import torch
 from hypothesis import Phase, given, seed, settings
 
 from gradaudit import OpInfo, SampleInput
-from gradaudit.fuzz.model import NESTINGS
 from gradaudit.fuzz.oracle import refusal, rule
-from gradaudit.opcheck import Call, check_op, map_tensors
+from gradaudit.names import NESTINGS
+from gradaudit.opcheck import Call, check_op, tensors
 from gradaudit.strategies import arguments
 from opinfos import op_db
 
@@ -56,9 +56,7 @@ def draw(op: OpInfo) -> list[Drawn]:
 
 
 def elements(call: Call) -> int:
-    tensors: list[torch.Tensor] = []
-    map_tensors((call.args, call.kwargs), tensors.append)
-    return sum(tensor.numel() for tensor in tensors if tensor.requires_grad)
+    return sum(tensor.numel() for tensor in tensors((call.args, call.kwargs)) if tensor.requires_grad)
 
 
 def timed(work: Callable[[], object]) -> float:

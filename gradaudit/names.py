@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from typing import Literal
 
 PLAIN_CHECKS = ("grad", "gradgrad", "forward_ad", "fwgrad_bwgrad")
 CHECKS = (*PLAIN_CHECKS, "inplace_grad", "inplace_gradgrad", "inplace_forward_ad")
@@ -10,6 +11,16 @@ DOUBLE_DTYPES = ("float64", "complex128")
 # Each low precision, with the double precision that stands for it in declarations.
 LOW_DTYPES = {"float32": "float64", "complex64": "complex128", "bfloat16": "float64", "float16": "float64"}
 DTYPES = (*DOUBLE_DTYPES, *LOW_DTYPES)
+
+# The modes of each derivative, in the order applied. Of several faults, the fuzzer reports the earliest.
+NESTINGS: dict[str, tuple[Literal["rev", "fwd"], ...]] = {
+    "grad": ("rev",),
+    "gradgrad": ("rev", "rev"),
+    "forward_ad": ("fwd",),
+    "fwgrad_bwgrad": ("rev", "fwd"),
+    "fwgrad_fwgrad": ("fwd", "fwd"),
+    "bwgrad_fwgrad": ("fwd", "rev"),
+}
 
 # The class and method that run each check in PyTorch's own suite.
 TORCH_TESTS = {

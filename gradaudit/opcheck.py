@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from gradaudit.names import LOW_DTYPES, dtype_name
+from gradaudit.names import LOW_DTYPES, NESTINGS, dtype_name
 from gradaudit.opinfo import Make, OpInfo
 
 CI_SEED = 0
@@ -21,13 +21,6 @@ _TORCH_CHECKS: dict[str, tuple[Callable[..., bool], dict[str, bool]]] = {
         gradgradcheck,
         {"check_fwd_over_rev": True, "check_rev_over_rev": False, "check_undefined_grad": False},
     ),
-}
-# The order and modes of `check_grads` that include each check.
-_OUR_CHECKS: dict[str, dict[str, Any]] = {
-    "grad": {"order": 1, "modes": ("rev",)},
-    "gradgrad": {"order": 2, "modes": ("rev",)},
-    "forward_ad": {"order": 1, "modes": ("fwd",)},
-    "fwgrad_bwgrad": {"order": 2, "modes": ("fwd", "rev")},
 }
 NO_KERNEL = re.compile(r"not implemented|unsupported dtype|not support|low precision dtypes", re.IGNORECASE)
 
@@ -73,6 +66,12 @@ def check_op(op: OpInfo, check: str, device: str, dtype: str, *, fast: bool, see
             checker(*_bind(call), fast_mode=fast, nondet_tol=nondet_tol, check_grad_dtypes=True, **options)
 
 
+def check_options(check: str) -> dict[str, Any]:
+    """The order and modes of `check_grads` that include this check."""
+    modes = NESTINGS[check]
+    return {"order": len(modes), "modes": tuple(mode for mode in ("rev", "fwd") if mode in modes)}
+
+
 def check_low_precision(name: str, calls: Iterable[Call], check: str) -> None:
     """Samples with no kernel in this dtype, or with no derivative after rounding, are passed over."""
     from gradaudit.check import Inconclusive, check_grads
@@ -81,7 +80,7 @@ def check_low_precision(name: str, calls: Iterable[Call], check: str) -> None:
     for index, call in enumerate(calls):
         try:
             with _naming(name, index, call):
-                check_grads(*call, **_OUR_CHECKS[check])
+                check_grads(*call, **check_options(check))
             checked += 1
         except Inconclusive as error:
             why = str(error)
@@ -90,6 +89,15 @@ def check_low_precision(name: str, calls: Iterable[Call], check: str) -> None:
                 raise
     if not checked:
         raise Unchecked(why.partition("\n")[0])
+
+
+def tensors(value: object) -> Iterator[torch.Tensor]:
+    """However nested, and in torch's named tuples too."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors(item)
 
 
 def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import torch
 
@@ -109,13 +109,13 @@ class OpInfo:
             raise ValueError(f"torch.{self.name} is not a function. Give the OpInfo one with op=.")
 
     @property
-    def function(self) -> Any:
+    def function(self) -> Callable[..., Any]:
         if self.op is not None:
             return self.op
-        found: object = torch
+        found: Any = torch
         for name in self.name.split("."):
             found = getattr(found, name, None)
-        return found
+        return cast(Callable[..., Any], found)
 
     def actions(self, check: str, device: str, dtype: str) -> dict[Action, str]:
         """What the markers do to one case, and why."""

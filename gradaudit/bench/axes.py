@@ -1,7 +1,7 @@
 """From the options and a target's grid points to the list of cases."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _MAX_THREADS = 1024
 class Point(NamedTuple):
     op: str
     label: str
-    dtypes: Mapping[str, Sequence[str]]  # by device
+    dtypes: Mapping[str, Collection[str]]  # by device
     leave_out: Mapping[str, Sequence[Mode]]
 
 

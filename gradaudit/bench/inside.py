@@ -20,7 +20,7 @@ from gradaudit.report.table import shorten
 from gradaudit.results.model import Outcome
 from gradaudit.targets.database import Database
 from gradaudit.targets.inventory import Ran
-from gradaudit.targets.timing import describe
+from gradaudit.targets.timing import describe, storable
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -43,8 +43,7 @@ def _answering(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
             lacking = (
                 isinstance(error, RuntimeError | TypeError) and NO_KERNEL.search(ran.message)
             ) or _ELSEWHERE in ran.message
-            message = shorten(ran.message).encode(errors="replace").decode()
-            return Ran(Outcome.SKIPPED if lacking else ran.outcome, message)
+            return Ran(Outcome.SKIPPED if lacking else ran.outcome, storable(ran.message))
 
     return answer
 

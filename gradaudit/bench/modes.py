@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from gradaudit.bench.model import Row
-from gradaudit.bench.points import Unsupported, tensors
+from gradaudit.bench.points import Unsupported
 from gradaudit.bench.torch_private import libraries
-from gradaudit.opcheck import Call, map_tensors
+from gradaudit.opcheck import Call, map_tensors, tensors
 
 _GRAD_OFF = {"no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
 

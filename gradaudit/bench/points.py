@@ -1,7 +1,7 @@
 """Inside a worker: an op's grid points, and the call that each stands for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -10,12 +10,11 @@ import torch
 from gradaudit.bench.axes import Point
 from gradaudit.bench.model import LARGEST, Setup
 from gradaudit.grid import MODES, Grid, Tag
-from gradaudit.names import DEVICES, DTYPES, LOW_DTYPES, InputError, dtype_name
-from gradaudit.opcheck import CI_SEED, Call, our_samples
+from gradaudit.names import DEVICES, InputError, dtype_name
+from gradaudit.opcheck import CI_SEED, Call, tensors
 from gradaudit.opinfo import Make, OpInfo, SampleInput
 from gradaudit.selection import Selection
 from gradaudit.targets.database import Database
-from gradaudit.targets.samples import torch_samples
 
 
 class Unsupported(Exception):
@@ -27,9 +26,9 @@ def list_points(database: Database, selection: Selection, tag: Tag) -> list[Poin
     points = []
     for name in filter(selection.has_op, database.ops):
         op = database.ops[name]
-        dtypes = {device: [dtype for dtype in DTYPES if _takes(op, device, dtype)] for device in DEVICES}
+        dtypes = {device: database.dtypes(op, device, backward=False) for device in DEVICES}
         if not _grids(op):
-            differentiable = getattr(op, "supports_autograd", True)  # torch's OpInfos say
+            differentiable = isinstance(op, OpInfo) or "grad" in database.claims(op)
             points.append(Point(name, LARGEST, dtypes, {} if differentiable else dict.fromkeys(DEVICES, MODES[1:])))
         for label, (grid, _) in _labelled(database, name, tag).items():
             points.append(Point(name, label, dtypes, dict(grid.leave_out)))
@@ -39,22 +38,13 @@ def list_points(database: Database, selection: Selection, tag: Tag) -> list[Poin
 def build(database: Database, setup: Setup, tag: Tag) -> Call:
     op = database.ops[setup.op]
     if not _grids(op):
-        return _largest(op, setup)
+        return _largest(database, op, setup)
     grid, values = _labelled(database, setup.op, tag)[setup.point]
     torch.manual_seed(CI_SEED)
     sample = grid.sample(Make(setup.device, getattr(torch, setup.dtype)), **values)
     if not isinstance(sample, SampleInput):
         raise TypeError(f"a grid's function must return one SampleInput, not a {type(sample).__name__}")
     return Call(op.function, (sample.input, *sample.args), sample.kwargs)
-
-
-def tensors(value: object) -> Iterator[torch.Tensor]:
-    """Those in torch's named tuples too."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors(item)
 
 
 def without_addresses(text: str) -> str:
@@ -67,12 +57,6 @@ def _grids(op: Any) -> list[Grid]:
     if not all(isinstance(grid, Grid) for grid in grids):
         raise InputError(f"The benchmarks of {op.name} must be a list of gradaudit.Grid.")
     return grids
-
-
-def _takes(op: Any, device: str, dtype: str) -> bool:
-    if isinstance(op, OpInfo):
-        return LOW_DTYPES.get(dtype, dtype) in map(dtype_name, op.dtypes)
-    return getattr(torch, dtype) in op.supported_dtypes(device)
 
 
 @cache
@@ -94,14 +78,11 @@ def _show(value: object) -> str:
     return without_addresses(getattr(value, "__name__", None) or dtype_name(value))
 
 
-def _largest(op: Any, setup: Setup) -> Call:
-    ours = isinstance(op, OpInfo)
-    calls = (our_samples if ours else torch_samples)(op, setup.device, setup.dtype, CI_SEED)
-    largest = max(calls, key=_size, default=None)
+def _largest(database: Database, op: Any, setup: Setup) -> Call:
+    largest = max(database.calls(op, setup.device, setup.dtype, CI_SEED), key=_size, default=None)
     if largest is None:
         raise Unsupported(f"it has no sample for {setup.device} and {setup.dtype}")
-    # The wrappers that torch's gradient tests put around an op are no cost of the op.
-    return largest if ours else largest._replace(function=op.get_op())
+    return largest._replace(function=database.function(op))
 
 
 def _size(call: Call) -> tuple[int, int]:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch._C._profiler import _EventType, _TensorMetadata
 
-from gradaudit.bench.points import tensors
 from gradaudit.bench.trace import Allocation, Event, Op, Recording
+from gradaudit.opcheck import tensors
 
 _AUTOGRAD = ("autograd::", "torch::autograd::")
 

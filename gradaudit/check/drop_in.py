@@ -1,6 +1,5 @@
 """`gradcheck` and `gradgradcheck`, with torch's arguments and full mode's verdict."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.check import side_checks
+from gradaudit.check.arguments import as_tuple, differentiable, outputs_of, requires_grad
 from gradaudit.check.draws import Draws, home_of, seed_from
 from gradaudit.check.engine import check_jacobian
 from gradaudit.check.errors import Mode
@@ -17,9 +17,9 @@ from gradaudit.check.forward import Forward
 from gradaudit.check.options import Options, precision_of
 from gradaudit.check.problem import Point, Problem, Tensors
 from gradaudit.check.reverse import Reverse
-from gradaudit.check.sparse import is_sparse, stored_values
+from gradaudit.check.sparse import is_sparse
 from gradaudit.check.state import count_check, preserved
-from gradaudit.check.torch_private import backward, tree_leaves
+from gradaudit.check.torch_private import backward
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def gradcheck(
         check_batched_grad,
         check_batched_forward_grad,
     )
-    arguments = _as_tuple(inputs)
-    seed = seed_from(_validate(arguments, check_backward_ad))
+    arguments = as_tuple(inputs)
+    seed = seed_from(differentiable(arguments, check_backward_ad))
     options = Options(
         eps,
         atol,
@@ -106,8 +106,8 @@ def gradgradcheck(
     _require(check_rev_over_rev or not check_undefined_grad, "check_undefined_grad needs check_rev_over_rev")
     _require(check_rev_over_rev or not check_batched_grad, "check_batched_grad needs check_rev_over_rev")
     checks = _Checks(check_rev_over_rev, check_fwd_over_rev, check_undefined_grad, check_batched_grad)
-    arguments, given = _as_tuple(inputs), () if grad_outputs is None else _as_tuple(grad_outputs)
-    tensors = _validate(arguments + given, check_rev_over_rev)
+    arguments, given = as_tuple(inputs), () if grad_outputs is None else as_tuple(grad_outputs)
+    tensors = differentiable(arguments + given, check_rev_over_rev)
     options = Options(
         eps,
         atol,
@@ -117,13 +117,13 @@ def gradgradcheck(
         masked=masked,
         check_grad_dtypes=check_grad_dtypes,
     )
-    wanted = [i for i, value in enumerate(arguments) if _requires_grad(value)]
+    wanted = [i for i, value in enumerate(arguments) if requires_grad(value)]
     output_names: list[str] = []
 
     def gradient(*values: Any) -> Tensors:
         # Forward mode hands in detached tensors.
         sources = tuple(values[i].requires_grad_() for i in wanted)
-        outputs = [output for output in _outputs(func(*values[: len(arguments)])) if output.requires_grad]
+        outputs = [output for output in outputs_of(func(*values[: len(arguments)])) if output.requires_grad]
         cotangents = values[len(arguments) :]
         if output_names:
             found = backward(outputs, sources, cotangents, create_graph=True)
@@ -137,7 +137,7 @@ def gradgradcheck(
     with preserved(arguments + given):
         if grad_outputs is None:
             draws = Draws(options.seed, home_of(tensors[0]), "grad_outputs")
-            outputs = [output for output in _outputs(func(*arguments)) if output.requires_grad]
+            outputs = [output for output in outputs_of(func(*arguments)) if output.requires_grad]
             if not outputs:
                 raise ValueError("No output of func requires grad, so it has no gradient to differentiate.")
             given = tuple(_cotangent(draws, output, gen_non_contig_grad_outputs) for output in outputs)
@@ -193,13 +193,13 @@ def _evaluate(
     inputs: list[Tensor] = []
     input_names, places, numbers = [], [], {}
     for place, value in enumerate(arguments):
-        if _requires_grad(value):
+        if requires_grad(value):
             if id(value) not in numbers:
                 numbers[id(value)] = len(inputs)
                 inputs.append(value)
                 input_names.append(names[place])
             places.append((place, numbers[id(value)]))
-    outputs = _outputs(func(*arguments))
+    outputs = outputs_of(func(*arguments))
     kept = [i for i, output in enumerate(outputs) if output.requires_grad]
     if any(is_sparse(outputs[i]) or outputs[i].is_mkldnn for i in kept):
         raise ValueError("func returns a sparse or MKLDNN tensor. Call to_dense() on it, or use check_grads.")
@@ -211,43 +211,11 @@ def _evaluate(
         values = list(arguments)
         for place, number in places:
             values[place] = tensors[number]
-        results = _as_tuple(func(*values))
+        results = as_tuple(func(*values))
         return tuple([results[i] for i in kept])
 
     labels = [output_names[i] if output_names else f"output {i}" for i in kept]
     return Point(function, tuple(inputs), tuple(outputs[i] for i in kept), input_names, labels), constant
-
-
-def _validate(arguments: tuple[Any, ...], reverse: bool) -> list[Tensor]:
-    """The arguments that require grad."""
-    tensors = []
-    for place, value in enumerate(arguments):
-        if _requires_grad(value):
-            tensors.append(value)
-            if value.dtype not in (torch.float64, torch.complex128):
-                warnings.warn(
-                    f"Input #{place} requires gradient and is not a double precision tensor, so the "
-                    "default step and tolerances will probably fail it. check_grads suits them to the dtype.",
-                    stacklevel=3,
-                )
-            memory = stored_values(value) if is_sparse(value) else value
-            if not value.is_mkldnn and 0 in memory.stride() and _is_expanded(memory):
-                raise RuntimeError(
-                    f"Input {place} has a dimension with stride 0, so its elements cannot move singly. "
-                    "Call .contiguous() on it, or use check_grads."
-                )
-        elif reverse and isinstance(value, list | tuple) and any(map(_requires_grad, tree_leaves(value))):
-            raise ValueError(
-                f"Input {place} holds tensors that require grad, where gradcheck cannot reach them. "
-                "Pass them as inputs of their own, or use check_grads."
-            )
-    if not tensors:
-        raise ValueError("gradcheck needs at least one input tensor to require gradient, and none does.")
-    return tensors
-
-
-def _is_expanded(tensor: Tensor) -> bool:
-    return any(stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True))
 
 
 def _cotangent(draws: Draws, output: Tensor, gaps: bool) -> Tensor:
@@ -255,22 +223,6 @@ def _cotangent(draws: Draws, output: Tensor, gaps: bool) -> Tensor:
     if gaps and values.numel() > 1:
         values = torch.stack([values, values], -1)[..., 0].detach()
     return values.requires_grad_()
-
-
-def _outputs(result: Any) -> Tensors:
-    outputs = _as_tuple(result)
-    for place, output in enumerate(outputs):
-        if not isinstance(output, Tensor):
-            raise TypeError(f"Output {place} of func is a {type(output).__name__}. Return tensors, or use check_grads.")
-    return outputs
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
-def _requires_grad(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
 
 
 def _require(condition: bool, message: str) -> None:

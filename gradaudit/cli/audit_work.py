@@ -85,14 +85,14 @@ def durations(path: Path) -> dict[str, float]:
 @contextmanager
 def _slots(
     pool: Pool, spec: TargetSpec, options: Options, jobs: int | None, ray: str | None
-) -> Iterator[tuple[list[Slot], list[Slot]]]:
+) -> Iterator[tuple[Sequence[Slot], Sequence[Slot]]]:
     """All slots, and those to survey: one of each kind."""
     asked = options.selection.devices
     if not asked and not options.everything and options.policy.ci_devices == ("cpu",):
         asked = ("cpu",)
     if ray is None:
-        slots = local_slots(pool, spec, jobs, asked)
-        yield slots, list({slot.device: slot for slot in slots}.values())
+        seats = local_slots(pool, spec, jobs, asked)
+        yield seats, list({seat.device: seat for seat in seats}.values())
         return
     if not find_spec("ray"):
         raise InputError("--ray needs Ray: pip install ray")

@@ -41,7 +41,7 @@ def bench(
     from gradaudit.bench.axes import Axes
     from gradaudit.bench.session import Effort
     from gradaudit.cli import bench_work
-    from gradaudit.cli.setup import target_spec
+    from gradaudit.cli.setup import database_spec
     from gradaudit.selection import Selection
 
     axes = Axes.parse(
@@ -55,7 +55,7 @@ def bench(
     effort = Effort(
         processes, o.seconds("--min-time", min_time), o.seconds("--timeout", timeout), o.size("--memory", memory)
     )
-    raise typer.Exit(bench_work.bench(target_spec(target, context.obj), axes, effort, out, context.obj.command))
+    raise typer.Exit(bench_work.bench(database_spec(target, context.obj), axes, effort, out, context.obj.command))
 
 
 def compare(
@@ -66,4 +66,4 @@ def compare(
     """Print a before-and-after table in markdown. Exit with 1 on a regression."""
     from gradaudit.cli import bench_work
 
-    raise typer.Exit(bench_work.compare(before, after, min_change))
+    raise typer.Exit(bench_work.compare(before, after, o.percent("--min-change", min_change)))

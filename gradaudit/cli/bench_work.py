@@ -1,7 +1,6 @@
 """What `bench` and `compare` do, from the first worker to the exit status."""
 
 import dataclasses
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -14,14 +13,13 @@ from gradaudit.bench.axes import Axes
 from gradaudit.bench.model import Bench
 from gradaudit.bench.session import INSIDE, Effort, Session
 from gradaudit.bench.verdicts import alpha, can_tell, enough_processes, judge, shared_cases
-from gradaudit.cli.setup import INTERRUPTED, local_slots
+from gradaudit.cli.setup import INTERRUPTED, environments, local_slots
 from gradaudit.files import write_all
 from gradaudit.names import InputError
 from gradaudit.report import terminal
 from gradaudit.results import store
-from gradaudit.results.model import Engine, TargetSpec
+from gradaudit.results.model import TargetSpec
 from gradaudit.run.pool import LOAD_LIMITS, Pool
-from gradaudit.run.slots import Seat
 from gradaudit.targets import load
 
 RESULTS, PARTIAL, REPORT = "bench.json", "bench.partial.json", "bench.md"
@@ -29,10 +27,6 @@ _SAVE_SECONDS = 5
 
 
 def bench(spec: TargetSpec, axes: Axes, effort: Effort, out: Path, command: str) -> int:
-    if load.is_suite(spec):
-        raise InputError(
-            f"bench times op databases, and {spec.name} is a path. Give file.py:name, module:name or torch."
-        )
     if effort.timeout < 3 * effort.min_time:
         raise InputError("--timeout must be at least three times --min-time, or no case could finish.")
     try:
@@ -49,11 +43,7 @@ def bench(spec: TargetSpec, axes: Axes, effort: Effort, out: Path, command: str)
     return int(any(row.outcome.failed for row in results.cases))
 
 
-def compare(before_path: Path, after_path: Path, percent: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]+)?) ?%", percent.strip())
-    if not found:
-        raise InputError(f"--min-change takes a percentage, such as 10%, not {percent!r}.")
-    min_change = float(found[1]) / 100
+def compare(before_path: Path, after_path: Path, min_change: float) -> int:
     before, after = model.load(before_path), model.load(after_path)
     changes = judge(before, after, min_change)
     regressed = any(change.verdict.regression for change in changes)
@@ -71,18 +61,15 @@ def compare(before_path: Path, after_path: Path, percent: str) -> int:
 def _plan(pool: Pool, spec: TargetSpec, axes: Axes, effort: Effort) -> tuple[Session, Bench]:
     # Counting GPUs needs no particular target, and the built-in one loads fastest.
     slots = local_slots(pool, replace(spec, name=load.BUILT_IN), 1, axes.selection.devices)
-    seats = {slot.device: slot for slot in reversed(slots) if isinstance(slot, Seat)}
+    seats = {slot.device: slot for slot in reversed(slots)}
     # torch's slow-gradcheck job shrinks samples, so load them as its ordinary CI does.
     recipe = dataclasses.replace(load.Loading(spec, fast_job=True).recipe, warm=f"{INSIDE}:warm")
     with seats["cpu"].lease(recipe) as worker:
         points = worker.call("gradaudit.bench.points:list_points", axes.selection, axes.tag, limits=LOAD_LIMITS)
     cases = axes.cases(points, sorted(seats))
-    environments = {}
-    for device in sorted({row.device for row in cases}):
-        with seats[device].lease(recipe) as worker:
-            found = worker.call("gradaudit.targets.timing:prepare", Engine.TORCH, limits=LOAD_LIMITS)
-        environments[device] = replace(found, threads=None)
-    planned = Bench(kind="bench", target=spec.name, environments=environments, cases=cases)
+    found = environments(slots, recipe, {row.device for row in cases})
+    machines = {device: replace(machine, threads=None) for device, machine in found.items()}
+    planned = Bench(kind="bench", target=spec.name, environments=machines, cases=cases)
     return Session(cases, points, seats, recipe, axes.tag, effort), planned
 
 

@@ -24,7 +24,7 @@ def fuzz(
 ) -> None:
     """Search for wrong gradients, crashes and hangs; write a failing test for each."""
     from gradaudit.cli import fuzz_work as work
-    from gradaudit.cli.setup import target_spec
+    from gradaudit.cli.setup import database_spec
     from gradaudit.selection import Selection
 
     options = work.Options(
@@ -38,4 +38,4 @@ def fuzz(
         out=out,
         command=context.obj.command,
     )
-    raise typer.Exit(work.fuzz(target_spec(target, context.obj), options))
+    raise typer.Exit(work.fuzz(database_spec(target, context.obj), options))

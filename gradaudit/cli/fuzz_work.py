@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gradaudit.cli.setup import INTERRUPTED, local_slots
+from gradaudit.cli.setup import INTERRUPTED, environments, local_slots
 from gradaudit.files import write_all
 from gradaudit.fuzz import report
 from gradaudit.fuzz.hunt import Budget, Terms
@@ -16,11 +16,11 @@ from gradaudit.fuzz.session import Session
 from gradaudit.names import InputError
 from gradaudit.report import terminal
 from gradaudit.results import store
-from gradaudit.results.model import Engine, Environment, TargetSpec
+from gradaudit.results.model import TargetSpec
 from gradaudit.run.pool import LOAD_LIMITS, Pool, Recipe
 from gradaudit.run.slots import Seat, Slot
 from gradaudit.selection import Selection
-from gradaudit.targets.load import Loading, is_suite
+from gradaudit.targets.load import Loading
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,6 @@ class Options:
 
 
 def fuzz(spec: TargetSpec, options: Options) -> int:
-    if is_suite(spec):
-        raise InputError(f"{spec.name} is a pytest suite, and fuzz needs ops. Give torch, module:name or file.py:name.")
     budget, ledger, out = Budget(options.seconds), Ledger(options.out, spec.name), options.out
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
     command = options.command + f" --seed {seed}" * (options.seed is None)
@@ -51,7 +49,7 @@ def fuzz(spec: TargetSpec, options: Options) -> int:
             command=command,
             seed=seed,
             seconds=round(budget.spent, 1),
-            environments=environments,
+            environments=tuple(machines.values()),
             findings=ledger.findings,
             tallies=tuple(session.tallies.values()),
         )
@@ -65,7 +63,7 @@ def fuzz(spec: TargetSpec, options: Options) -> int:
             progress("Loading the target", 0, 0)
             slots = local_slots(pool, spec, options.jobs, options.selection.devices)
             chosen = _chosen(Seat(pool), recipe, options.selection, slots)
-            environments = _environments(slots, recipe, {device for _, device in chosen})
+            machines = environments(slots, recipe, {device for _, device in chosen})
             session = Session(terms, chosen, ledger, seed, options.examples)
             save()
             started = True
@@ -101,12 +99,3 @@ def _chosen(seat: Seat, recipe: Recipe, selection: Selection, slots: Sequence[Sl
     if not chosen:
         raise InputError("None of the chosen ops claims a derivative in float64 or complex128.")
     return chosen
-
-
-def _environments(slots: Sequence[Slot], recipe: Recipe, devices: set[str]) -> tuple[Environment, ...]:
-    def ask(seat: Seat, _: None) -> Environment:
-        with seat.lease(recipe) as worker:
-            found: Environment = worker.call("gradaudit.targets.timing:prepare", Engine.TORCH, limits=LOAD_LIMITS)
-        return found
-
-    return tuple(slot.run(ask, None) for device, slot in {s.device: s for s in slots}.items() if device in devices)

@@ -72,6 +72,13 @@ def size(flag: str, text: str) -> int:
     return int(float(found[1]) * _BYTES[found[2]])
 
 
+def percent(flag: str, text: str) -> float:
+    found = re.fullmatch(rf"{_NUMBER}%", text.strip())
+    if not found:
+        raise InputError(f"{flag} takes a percentage, such as 10%, not {text!r}.")
+    return float(found[1]) / 100
+
+
 def names(values: list[str] | None) -> tuple[str, ...]:
     """From a repeated option, with commas allowed too."""
     return tuple(dict.fromkeys(name.strip() for value in values or () for name in value.split(",")))

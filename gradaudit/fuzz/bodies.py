@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gradaudit.fuzz.model import Fault
-from gradaudit.fuzz.oracle import check_options
+from gradaudit.opcheck import check_options
 
 _FULL_MODE_LIMIT = 2048  # real numbers in the inputs, above which torch's own check takes too long
 

@@ -8,16 +8,6 @@ from gradaudit.results.model import Environment
 
 FORMAT = 1
 
-# The modes of each derivative, in the order applied. A fault in an earlier one is the one reported.
-NESTINGS: dict[str, tuple[Literal["rev", "fwd"], ...]] = {
-    "grad": ("rev",),
-    "gradgrad": ("rev", "rev"),
-    "forward_ad": ("fwd",),
-    "fwgrad_bwgrad": ("rev", "fwd"),
-    "fwgrad_fwgrad": ("fwd", "fwd"),
-    "bwgrad_fwgrad": ("fwd", "rev"),
-}
-
 
 class Dense(Struct, frozen=True, tag=True):
     """A tensor. `data` holds its values in row-major order, whatever its strides."""

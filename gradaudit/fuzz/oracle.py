@@ -3,19 +3,14 @@
 import re
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
 from gradaudit.check import GradientMismatch, Inconclusive, check_grads
-from gradaudit.check.call import Call as PureCall
-from gradaudit.check.derive import derive, weighted_by
-from gradaudit.check.draws import Draws
-from gradaudit.check.layout import dense
-from gradaudit.check.problem import Point, Tensors
-from gradaudit.fuzz.model import NESTINGS
-from gradaudit.names import PLAIN_CHECKS
-from gradaudit.opcheck import Call
+from gradaudit.check.products import Products
+from gradaudit.names import NESTINGS, PLAIN_CHECKS
+from gradaudit.opcheck import Call, check_options
 
 # A derivative that says that it is not offered, or does not exist here, is not wrong.
 _REFUSAL = re.compile(
@@ -32,20 +27,14 @@ class Ruling(NamedTuple):
     check: str = ""
 
 
-def check_options(check: str) -> dict[str, Any]:
-    """The order and modes of `check_grads` that include this check."""
-    modes = NESTINGS[check]
-    return {"order": len(modes), "modes": tuple(mode for mode in ("rev", "fwd") if mode in modes)}
-
-
 def rule(call: Call, checks: Sequence[str], time_limit: float | None = None) -> Ruling:
     try:
-        point = _evaluate(call)
+        products = Products(*call)
     except Exception as error:
         return Ruling("rejected", described(error))
     doubts, stopped = _against_differences(call, checks, time_limit)
     if not doubts and not stopped:
-        if all(tensor.numel() for tensor in point.inputs + point.outputs):
+        if not products.has_empty_tensor:
             return Ruling("passed")
         checks = [check for check in checks if len(NESTINGS[check]) == 1]
     # The checker takes no derivative where a tensor is empty or not finite, and may stop because a moved input
@@ -55,7 +44,7 @@ def rule(call: Call, checks: Sequence[str], time_limit: float | None = None) -> 
         if isinstance(doubt := doubts.get(check), GradientMismatch):
             return Ruling("mismatch", str(doubt), check)
         try:
-            _derivative(point, check)
+            products.of(NESTINGS[check])
         except Exception as error:
             if check not in PLAIN_CHECKS:  # nobody claimed that it exists
                 refused = True
@@ -77,7 +66,7 @@ def exercise(call: Call, checks: Sequence[str]) -> None:
     """Takes each derivative once, for its effect on the process."""
     for check in checks:
         try:
-            _derivative(_evaluate(call), check)
+            Products(*call).of(NESTINGS[check])
         except Exception:
             continue
 
@@ -86,16 +75,16 @@ def compare(call: Call, reference: Call, checks: Sequence[str], time_limit: floa
     """For a call that has passed: whether its outputs and first derivatives are those of the reference."""
     try:
         before = torch.get_rng_state()
-        ours, theirs = _evaluate(call), _evaluate(reference)
+        ours, theirs = Products(*call), Products(*reference)
         if not torch.equal(before, torch.get_rng_state()):  # each device has a generator of its own
             return Ruling("passed")
-        pairs = {"": (ours.outputs, theirs.outputs)}
-        pairs |= {c: (_derivative(ours, c), _derivative(theirs, c)) for c in checks if len(NESTINGS[c]) == 1}
+        wanted = {"": ()} | {check: NESTINGS[check] for check in checks if len(NESTINGS[check]) == 1}
+        pairs = {check: (ours.of(modes), theirs.of(modes)) for check, modes in wanted.items()}
     except Exception:  # what the reference refuses cannot be compared
         return Ruling("passed")
     for check, (found, expected) in pairs.items():
         for a, b in zip(found, expected, strict=False):
-            if difference := _difference(dense(a.detach()).cpu(), dense(b.detach()).cpu()):
+            if difference := _difference(a.detach().cpu(), b.detach().cpu()):
                 if rule(reference, checks, time_limit).status != "passed":
                     return Ruling("inconclusive", "The devices differ, but the CPU's result cannot be vouched for.")
                 return Ruling("devices", f"CUDA and the CPU differ in {check or 'the output'}: {difference}.", check)
@@ -127,23 +116,6 @@ def _against_differences(
             stopped.append(error)
             settled.update(n for n in included if len(set(n)) == 2)  # each of these would meet the error again
     return doubts, stopped
-
-
-def _evaluate(call: Call) -> Point:
-    return PureCall(*call).evaluate()
-
-
-def _derivative(point: Point, check: str) -> Tensors:
-    """The product with random vectors that are the same on every device."""
-    draws, modes = Draws(0, torch.device("cpu")), NESTINGS[check]
-    for depth, mode in enumerate(modes, 1):
-        weights = [draws.like(like.cpu()).to(like.device) for like in weighted_by(point, mode)]
-        if mode == "rev" and depth == len(modes):  # without a graph, which only the next order may ask for
-            pairs = [(y, v) for y, v in zip(point.outputs, weights, strict=True) if y.requires_grad]
-            outputs, cotangents = [y for y, _ in pairs], [v for _, v in pairs]
-            return torch.autograd.grad(outputs, point.inputs, cotangents, retain_graph=True, materialize_grads=True)
-        point = derive(point, mode, weights, nested=modes.count("fwd") > 1)
-    return point.outputs
 
 
 def _difference(found: torch.Tensor, expected: torch.Tensor) -> str:

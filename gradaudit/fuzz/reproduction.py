@@ -12,12 +12,13 @@ from typing import Any
 
 import torch
 
-from gradaudit.fuzz import bodies, torch_ops, values
+from gradaudit.fuzz import bodies, values
 from gradaudit.fuzz.model import Borrowed, Dense, Example, Fault, Group, Value
 from gradaudit.fuzz.subject import Subject
 from gradaudit.markers.patch import site_packages
 from gradaudit.opcheck import CI_SEED
 from gradaudit.results.model import TargetSpec
+from gradaudit.targets import torch_fields
 from gradaudit.targets.load import ALIASES, BUILT_IN
 
 TEST = "test_finding"
@@ -105,8 +106,8 @@ class Writer:
     def _call(self, folder: Path) -> tuple[list[str], str]:
         """Statements that get hold of the op, and the expression that calls it."""
         op, example = self._op, self._example
-        function = op.op.function if op.ours else torch_ops.bare_function(op.op)
-        if example.sample is None and function is not None:
+        if example.sample is None and (op.ours or not torch_fields.is_wrapped(op.op)):
+            function = op.database.function(op.op)
             if name := _name_in_torch(function, op.name):
                 return [], f"{name}({self._arguments})"
             if name := _importable_name(function):
@@ -119,9 +120,9 @@ class Writer:
             samples = [f"torch.manual_seed({CI_SEED})", f"samples = list(info.samples({make}))"]
             call = f"info.function({self._arguments})"
         else:
-            setup += [f"op_db = {database}", torch_ops.lookup_source("op_db", _text(op.name))]
-            samples = torch_ops.samples_source(example.dtype)
-            call = torch_ops.call_source(self._arguments, processed=example.sample is not None)
+            setup += [f"op_db = {database}", torch_fields.lookup_source("op_db", _text(op.name))]
+            samples = torch_fields.samples_source(example.dtype)
+            call = torch_fields.call_source(self._arguments, processed=example.sample is not None)
         if example.sample is not None:
             setup += [*samples, f"sample = samples[{example.sample}]"]
         return setup, call

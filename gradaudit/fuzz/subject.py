@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from gradaudit.fuzz import torch_ops, values
-from gradaudit.fuzz.model import NESTINGS, Borrowed, Example, Fault, Value
-from gradaudit.names import DOUBLE_DTYPES, PLAIN_CHECKS, InputError, dtype_name
-from gradaudit.opcheck import CI_SEED, Call, map_tensors, our_samples
+from gradaudit.fuzz import disclaimers, values
+from gradaudit.fuzz.model import Borrowed, Example, Fault, Value
+from gradaudit.names import DOUBLE_DTYPES, NESTINGS, PLAIN_CHECKS, InputError
+from gradaudit.opcheck import CI_SEED, Call, map_tensors, tensors
 from gradaudit.opinfo import OpInfo, SampleInput
 from gradaudit.results.model import About
 from gradaudit.strategies.variations import MOST_ELEMENTS, arguments, variations
+from gradaudit.targets import torch_fields
 from gradaudit.targets.database import Database, new_case
-from gradaudit.targets.samples import torch_samples
 
 
 class Subject:
@@ -30,17 +30,17 @@ class Subject:
     @property
     def checks(self) -> tuple[str, ...]:
         """The claimed ones. Who claims all four plain checks has the other nestings of their modes tried too."""
-        claimed = self.op.checks if self.ours else torch_ops.checks(self.op)
+        claimed = self.database.claims(self.op)
         return tuple(check for check in NESTINGS if check in claimed or set(claimed) == set(PLAIN_CHECKS))
 
     def dtypes(self, device: str) -> list[str]:
-        claimed = map(dtype_name, self.op.dtypes if self.ours else torch_ops.dtypes(self.op, device))
-        return sorted(set(claimed) & set(DOUBLE_DTYPES), key=DOUBLE_DTYPES.index)
+        claimed = self.database.dtypes(self.op, device, backward=True)
+        return [dtype for dtype in DOUBLE_DTYPES if dtype in claimed]
 
     @property
     def comparable(self) -> bool:
         """Whether its results on two devices are meant to agree."""
-        return self.ours or torch_ops.comparable(self.op)
+        return self.ours or torch_fields.agrees_across_devices(self.op)
 
     def examples(self, device: str) -> st.SearchStrategy[Example]:
         """Drawn on the CPU, for this device."""
@@ -60,13 +60,13 @@ class Subject:
             return map_tensors(found, lambda t: t.detach().to(device).requires_grad_(t.requires_grad))
 
         sample = None if example.sample is None else self.samples(example.dtype)[example.sample]
-        function = self.op.function if self.ours else sample.function if sample else torch_ops.function(self.op)
+        function = self.op.function if self.ours else sample.function if sample else torch_fields.Checked(self.op)
         args = tuple(values.decode(value, device, borrow) for value in example.args)
         return Call(function, args, {name: values.decode(value, device, borrow) for name, value in example.kwargs})
 
     def disclaimed(self, call: Call) -> str:
         with suppress(Exception):  # a user's op of the same name, or arguments that the oracle will see rejected
-            return "" if self.ours else torch_ops.disclaimed(self.name, call)
+            return "" if self.ours else disclaimers.disclaimed(self.name, call)
         return ""
 
     def kept_outputs(self, call: Call) -> list[int] | None:
@@ -110,7 +110,7 @@ class Subject:
     def _samples(self, dtype: str) -> list[Call]:
         random.seed(CI_SEED)
         np.random.seed(CI_SEED)
-        return list((our_samples if self.ours else torch_samples)(self.op, "cpu", dtype, CI_SEED))
+        return list(self.database.calls(self.op, "cpu", dtype, CI_SEED))
 
     def _varied(self, dtype: str, index: int) -> st.SearchStrategy[Example]:
         return variations(self.samples(dtype)[index]).map(partial(self._encode, dtype, index))
@@ -130,7 +130,8 @@ class Subject:
         given: list[tuple[int | str, object]] = [*enumerate((drawn.input, *drawn.args)), *drawn.kwargs.items()]
         encoded = {place: encode(place, value) for place, value in given}
         borrows = any(isinstance(value, Borrowed) for value in encoded.values())
-        processed = index is not None and not self.ours and torch_ops.processes_output(self.samples(dtype)[index])
+        function = None if index is None else self.samples(dtype)[index].function
+        processed = isinstance(function, torch_fields.Checked) and function.process is not None
         return Example(
             self.name,
             dtype,
@@ -149,9 +150,8 @@ def _usable(samples: list[Call]) -> list[int]:
     """The samples with something to differentiate, smallest first. Large ones count only if there are no others."""
     sizes = {}
     for index, sample in enumerate(samples):
-        tensors: list[torch.Tensor] = []
-        map_tensors((sample.args, sample.kwargs), tensors.append)
-        if any(tensor.requires_grad for tensor in tensors):
-            sizes[index] = sum(tensor.numel() for tensor in tensors)
+        found = list(tensors((sample.args, sample.kwargs)))
+        if any(tensor.requires_grad for tensor in found):
+            sizes[index] = sum(tensor.numel() for tensor in found)
     ordered = sorted(sizes, key=sizes.__getitem__)
     return [index for index in ordered if sizes[index] <= 2 * MOST_ELEMENTS] or ordered[:3]

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.fuzz import draw, oracle, reproduction
-from gradaudit.fuzz.model import NESTINGS, Example, Fault, Verdict
+from gradaudit.fuzz.model import Example, Fault, Verdict
 from gradaudit.fuzz.subject import subject
-from gradaudit.names import DEVICES
+from gradaudit.names import DEVICES, NESTINGS
 from gradaudit.opcheck import Call
 from gradaudit.results.model import TargetSpec
 from gradaudit.run.process import SCRATCH

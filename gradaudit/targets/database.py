@@ -2,7 +2,7 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from gradaudit.markers.patch import site_packages
 from gradaudit.markers.source import Node, keyword, span
 from gradaudit.markers.users import exports
 from gradaudit.names import InputError, summarize
+from gradaudit.opcheck import Call
 from gradaudit.results.model import About, Case, Kind, Marker
 from gradaudit.targets.imports import Overlay
 from gradaudit.targets.inventory import Inventory, Ran, State
@@ -89,6 +90,21 @@ class Database(ABC):
 
     @abstractmethod
     def find_holds(self, op: Any) -> Iterator[Hold]: ...
+
+    @abstractmethod
+    def claims(self, op: Any) -> Sequence[str]:
+        """The plain checks that it should pass."""
+
+    @abstractmethod
+    def dtypes(self, op: Any, device: str, *, backward: bool) -> set[str]: ...
+
+    @abstractmethod
+    def function(self, op: Any) -> Callable[..., Any]:
+        """The op alone, without what its gradient tests wrap it in."""
+
+    @abstractmethod
+    def calls(self, op: Any, device: str, dtype: str, seed: int) -> Iterable[Call]:
+        """Its samples, as its gradient tests call them."""
 
     @abstractmethod
     def cases(self, op: Any, dtypes: tuple[str, ...]) -> Iterator[Case]: ...

@@ -1,10 +1,11 @@
 """A list of our own OpInfos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
+from typing import Any
 
 from gradaudit.names import DEVICES, LOW_DTYPES, dtype_name
-from gradaudit.opcheck import CI_SEED, Unchecked, check_op
+from gradaudit.opcheck import CI_SEED, Call, Unchecked, check_op, our_samples
 from gradaudit.opinfo import DecorateInfo, OpInfo
 from gradaudit.results.model import About, Case, Outcome
 from gradaudit.targets.database import Database, Hold, new_case
@@ -29,6 +30,19 @@ class OpInfoDatabase(Database):
     def find_holds(self, op: OpInfo) -> Iterator[Hold]:
         for marker in op.markers:
             yield Hold(marker.action, *self.locate(marker), text=marker.reason, value=marker)
+
+    def claims(self, op: OpInfo) -> Sequence[str]:
+        return op.checks
+
+    def dtypes(self, op: OpInfo, device: str, *, backward: bool) -> set[str]:
+        own = set(map(dtype_name, op.dtypes))
+        return own | {low for low, double in LOW_DTYPES.items() if double in own}
+
+    def function(self, op: OpInfo) -> Callable[..., Any]:
+        return op.function
+
+    def calls(self, op: OpInfo, device: str, dtype: str, seed: int) -> list[Call]:
+        return our_samples(op, device, dtype, seed)
 
     def cases(self, op: OpInfo, dtypes: tuple[str, ...]) -> Iterator[Case]:
         own = [dtype_name(dtype) for dtype in op.dtypes]

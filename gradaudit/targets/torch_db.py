@@ -6,7 +6,7 @@ A case in full mode runs as PyTorch's slow-gradcheck job runs it, and one in fas
 import ast
 import copy
 import unittest
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -16,10 +16,10 @@ from gradaudit.markers.source import dotted, keyword
 from gradaudit.names import CHECKS, DEVICES, DOUBLE_DTYPES, LOW_DTYPES, TORCH_TESTS
 from gradaudit.opcheck import Unchecked, check_low_precision
 from gradaudit.results.model import About, Case, Outcome
+from gradaudit.targets import torch_fields
 from gradaudit.targets import torch_internals as internals
 from gradaudit.targets.database import Database, Hold, new_case
 from gradaudit.targets.inventory import Ran
-from gradaudit.targets.samples import torch_samples
 
 _GRADIENT_CLASSES = {cls for cls, _ in TORCH_TESTS.values()}
 _GRADIENT_METHODS = {method for _, method in TORCH_TESTS.values()} | {"test_fn_fail_gradgrad"}
@@ -28,6 +28,13 @@ _TOO_WIDE = "also covers tests other than the gradient tests, which gradaudit ca
 
 class TorchDatabase(Database):
     kind = "torch"
+    claims = staticmethod(torch_fields.claims)
+    dtypes = staticmethod(torch_fields.dtypes)
+    calls = staticmethod(torch_fields.calls)
+
+    def function(self, op: Any) -> Callable[..., Any]:
+        function: Callable[..., Any] = op.get_op()
+        return function
 
     def name(self, op: Any) -> str:
         return str(op.full_name)
@@ -78,9 +85,9 @@ class TorchDatabase(Database):
         name = self.name(op)
         low = [dtype for dtype in dtypes if dtype in LOW_DTYPES]
         for device in DEVICES:
-            supported = op.supported_backward_dtypes(device) & set(op.supported_dtypes(device))
+            supported = self.dtypes(op, device, backward=True)
             for check, dtype in product(CHECKS, [*DOUBLE_DTYPES, *low]):
-                if getattr(torch, dtype) in supported and _has(op, check, low=dtype in low):
+                if dtype in supported and _has(op, check, low=dtype in low):
                     if dtype in low or not self._stays_pinned(name):
                         yield new_case(name, check, device, dtype, "full")
                     if dtype not in low:
@@ -125,7 +132,7 @@ class TorchDatabase(Database):
         if any(hold.action != "fast_mode" and about is not About.TIME for hold, about in self.on(case)):
             return Ran(Outcome.SKIPPED, "PyTorch skips this check in double precision, or expects it to fail")
         try:
-            check_low_precision(case.op, torch_samples(op, case.device, case.dtype, repeat), case.check)
+            check_low_precision(case.op, self.calls(op, case.device, case.dtype, repeat), case.check)
         except Unchecked as why:
             return Ran(Outcome.SKIPPED, str(why))
         return Ran(Outcome.PASS)
@@ -136,7 +143,7 @@ def _has(op: Any, check: str, *, low: bool) -> bool:
     if check.startswith("inplace_") and (low or not (op.inplace_variant and op.supports_inplace_autograd)):
         return False
     if low:
-        return bool(op.supports_autograd and (check == "grad" or getattr(op, f"supports_{check}")))
+        return bool(op.supports_autograd and check in torch_fields.claims(op))
     return bool(check == "grad" or op.supports_autograd or op.supports_forward_ad)
 
 

@@ -119,7 +119,7 @@ def test_an_interrupted_run_keeps_its_findings(tmp_path):
     ("arguments", "message"),
     [
         (["--time", "soon"], "--time takes a time"),
-        (["."], "is a pytest suite"),
+        (["."], "this command needs ops"),
         (["--out", "damaged"], "fuzz.json is damaged"),
         (["ops.py:op_db"], "The strategy of sin fails: ZeroDivisionError"),
     ],
@@ -157,7 +157,7 @@ op_db = [
 
 
 def test_follows_what_torchs_opinfos_declare(tmp_path):
-    """Fails when torch changes a field that `fuzz/torch_ops.py` reads."""
+    """Fails when torch changes a field that `targets/torch_fields.py` reads."""
     project(tmp_path, {"ops.py": TORCH_OPS})
     _, record = fuzz(tmp_path, target="ops.py:op_db", examples=1)
     assert {op: bool(f["fault"]["known"]) for op, f in by_op(record).items()} == {"borrowing": False, "known": True}

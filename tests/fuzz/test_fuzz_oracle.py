@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 
 import gradaudit
-from gradaudit.fuzz import bodies, torch_ops
-from gradaudit.fuzz.model import NESTINGS, Fault
+from gradaudit.fuzz import bodies, disclaimers
+from gradaudit.fuzz.model import Fault
 from gradaudit.fuzz.oracle import compare, rule
-from gradaudit.names import PLAIN_CHECKS
+from gradaudit.names import NESTINGS, PLAIN_CHECKS
 from gradaudit.opcheck import Call
 
 ALL = tuple(NESTINGS)
@@ -92,8 +92,8 @@ def test_tries_forward_over_forward_only_where_all_plain_checks_are_claimed():
     ],
 )
 def test_passes_over_only_what_torch_disclaims(name, promised, disclaimed):
-    assert not torch_ops.disclaimed(name, Call(torch.linalg.cholesky_ex, promised, {}))
-    assert torch_ops.disclaimed(name, Call(torch.linalg.cholesky_ex, disclaimed, {}))
+    assert not disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, promised, {}))
+    assert disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, disclaimed, {}))
 
 
 def test_compares_with_a_reference():
