@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from operator import itemgetter
 
 from gradaudit.evidence import Evidence, Fit
@@ -27,22 +28,26 @@ def decide(markers: Sequence[Marker], evidence: Evidence, policy: Policy) -> lis
     decided = {m.key: Decision(m, Verdict.IGNORED, why) for m in markers if (why := _ignored(m, evidence))}
     # A marker ignored only after its cases ran was lifted for them, so it still binds its neighbours.
     groups = [_decide_group(g, evidence, policy) for g in connected([m for m in markers if m.candidate])]
-    spent = 0.0
-    for seconds, group in sorted(((added_seconds(g, evidence), g) for g in groups), key=itemgetter(0)):
-        spent += seconds
-        over = policy.total_budget is not None and spent > policy.total_budget
-        for decision in group:
-            if over and decision.verdict in (Verdict.REMOVE, Verdict.NARROW):
-                note = f"fits, but the total budget of {policy.total_budget:g} s goes to cheaper markers"
-                decision = Decision(decision.marker, Verdict.KEEP, note)
-            decided[decision.marker.key] = decision
+    spent, limit = 0.0, inf if policy.total_budget is None else policy.total_budget
+    over = f"fits, but the total budget of {limit:g} s goes to cheaper markers"
+    for engine in Engine:  # switch.patch gets what unskip.patch leaves
+        for seconds, group in sorted(((added_seconds(g, evidence, engine), g) for g in groups), key=itemgetter(0)):
+            affordable = spent + seconds <= limit
+            spent += seconds * affordable
+            for decision in group:
+                decided.setdefault(decision.marker.key, decision)
+                if not affordable and engine is Engine.TORCH and decision.verdict.frees:
+                    decided[decision.marker.key] = Decision(decision.marker, Verdict.KEEP, over)
+                elif not affordable and decision.verdict is Verdict.SWITCH:
+                    decided[decision.marker.key] = replace(decision, note=over, enables=())
     return [decided[marker.key] for marker in markers]
 
 
-def added_seconds(decisions: Iterable[Decision], evidence: Evidence) -> float:
-    """What `unskip.patch` adds to CI, at most."""
-    cases = {case for d in decisions if d.verdict is not Verdict.SWITCH for case in d.enables}
-    return sum(row.worst for case in sorted(cases) if (row := evidence.worst(case, Engine.TORCH)))
+def added_seconds(decisions: Iterable[Decision], evidence: Evidence, engine: Engine = Engine.TORCH) -> float:
+    """What `unskip.patch` adds to CI, at most; with our engine, `switch.patch`."""
+    ours = engine is Engine.GRADAUDIT
+    cases = {case for d in decisions if (d.verdict is Verdict.SWITCH) == ours for case in d.enables}
+    return sum(row.worst for case in sorted(cases) if (row := evidence.worst(case, engine)))
 
 
 def connected(markers: Sequence[Marker]) -> list[list[Marker]]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from gradaudit.results.model import FLAKY, RUNS, Engine, Measurement, Outcome
+from gradaudit.results.model import RUNS, Engine, Measurement, Outcome
 
 
 class Fit(Enum):
@@ -34,13 +34,14 @@ def judge(row: Measurement, budget: float) -> Fit:
 
 def _lacked_a_gpu(row: Measurement) -> bool:
     skipped = row.outcome is Outcome.SKIPPED and row.device == "cpu" and not row.from_log
-    if row.message.startswith(FLAKY):  # the error that it quotes may speak of a GPU
+    if row.in_doubt:  # the error that it quotes may speak of a GPU
         return False
     return skipped and bool(re.search("cuda|gpu|accelerator", row.message, re.IGNORECASE))
 
 
 def _badness(row: Measurement) -> tuple[bool, bool, bool, float]:
-    return row.outcome.failed, row.outcome is not Outcome.SKIPPED, row.outcome is Outcome.OUT_OF_MEMORY, row.worst
+    counts = row.outcome is not Outcome.SKIPPED or row.in_doubt
+    return row.outcome.failed, counts, row.outcome is Outcome.OUT_OF_MEMORY or row.in_doubt, row.worst
 
 
 class Evidence:
@@ -85,6 +86,8 @@ class Evidence:
         for bad in (Fit.BROKEN, Fit.TOO_SLOW):
             if bad in fits:
                 return bad
+        if any(row.in_doubt for row in rows):
+            return Fit.UNKNOWN
         proven = {row.environment for row, fit in zip(rows, fits, strict=True) if fit is Fit.FITS}
         # A machine that was stopped at a smaller budget may be the worst; only its own word clears it.
         stopped = {row.environment for row in rows if row.outcome is Outcome.TIMEOUT}

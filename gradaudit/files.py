@@ -1,6 +1,7 @@
 """Writes files whole or not at all."""
 
 import hashlib
+import os
 import pickle
 import shutil
 import subprocess
@@ -16,6 +17,16 @@ DRAFT = ".gradaudit"  # ends the name of a file that is still being written
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def read_unchanged(root: Path, hashes: Mapping[str, str]) -> dict[str, bytes]:
+    """The files' contents; nothing at all if one is missing or has changed."""
+    files = {}
+    for name, sha in hashes.items():
+        if not os.access(root / name, os.R_OK) or digest(data := (root / name).read_bytes()) != sha:
+            return {}
+        files[name] = data
+    return files
 
 
 def write_all(contents: Mapping[Path, bytes]) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gradaudit.decide import decide
 from gradaudit.evidence import Evidence
-from gradaudit.results.model import FLAKY, About, Engine, Outcome, Policy, Verdict
+from gradaudit.results.model import FLAKY, LEAKY, About, Engine, Outcome, Policy, Verdict
 from gradaudit.scan import shards
 from gradaudit.scan.plan import Plan
 from tests.records import decisions, marker, row
@@ -84,6 +84,21 @@ def test_the_total_budget_goes_to_the_cheapest():
     rows = [row("a/cpu/float64", 0.9), row("b/cpu/float64", 0.2), row("c/cpu/float64", 0.3)]
     found = decisions([marker([r], line) for line, r in enumerate(rows)], rows, total_budget=0.6)
     assert [d.verdict for d in found] == ["keep", "remove", "remove"]
+
+
+def test_the_total_budget_covers_switches_too():
+    quick = row("a/cpu/float64", 0.3)
+    slow = [row(f"{op}/cpu/float64", **SLOW) for op in "bc"]
+    ours = [row("b/cpu/float64", 0.4, engine="gradaudit"), row("c/cpu/float64", 0.2, engine="gradaudit")]
+    markers = [marker([r], line) for line, r in enumerate([quick, *slow])]
+    found = decisions(markers, [quick, *slow, *ours], total_budget=0.6)
+    assert [(d.verdict, len(d.enables)) for d in found] == [("remove", 1), ("switch", 0), ("switch", 1)]
+
+
+@pytest.mark.parametrize("doubt", [FLAKY, LEAKY])
+def test_a_pass_elsewhere_does_not_clear_a_doubt(doubt):
+    rows = [row(CPU), row(CPU, outcome="skipped", message=doubt, environment="m2")]
+    assert decisions([marker(rows)], rows)[0].verdict == "unproven"
 
 
 def test_a_test_that_skips_itself_on_the_cpu_is_proven_on_the_gpu():

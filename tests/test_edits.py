@@ -185,7 +185,15 @@ def test_a_reason_in_a_comment_survives_narrowing():
     assert b"\n  @pytest.mark.skip  # too slow\n  def" in edit_suite(before, "narrow", {"method": ["test_a"]})
 
 
-@pytest.mark.parametrize(("module", "stays"), [(b"slow = 1", False), (b"import deeper\nslow = 1", True)])
+@pytest.mark.parametrize(
+    ("module", "stays"),
+    [
+        (b"import os, pytest\nslow = pytest.mark.skipif(bool(os.getenv('A')))\ndef f(): g()", False),
+        (b"import deeper\nslow = 1", True),
+        (b"import torch\n@torch.library.custom_op('a::b')\ndef f(): pass", True),
+        (b"import torch\nlibrary = torch.library.Library('a', 'DEF')", True),
+    ],
+)
 def test_an_import_that_does_something_stays(module, stays):
     text = b"from common import slow\n@slow\ndef test_a(): pass\n"
     files = {"t.py": text, "common.py": module, "deeper.py": b"torch.set_default_dtype(torch.double)"}

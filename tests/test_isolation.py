@@ -136,7 +136,7 @@ def test_lasting_workers_do_not_blame_a_case_for_the_one_before(tmp_path, thread
             for _ in range(2):
                 with pool.lease(loading.recipe) as worker:
                     pids.append(worker.pid)
-            row, _ = measure(Seat(pool), Job(loading, case, Engine.TORCH, 60.0, 1 << 30))
+            row, *_ = measure(Seat(pool), Job(loading, case, Engine.TORCH, 60.0, 1 << 30))
             assert (row.outcome, len(row.seconds)) == ("pass" if op == "poisons" else "skipped", 3)
     assert "then passed in a fresh process: Segmentation fault" in row.message
     assert len(set(pids)) == 1

@@ -102,7 +102,8 @@ def test_a_suites_log_is_evidence_once_its_mode_is_given(name):
     ]
     assert verdicts(read(LOGS / name, suite(*tests), "fast")) == ["remove"] * 3 + ["broken", "unproven"]
     assert verdicts(read(LOGS / name, suite(*tests))) == ["unproven"] * 5
-    assert verdicts(read(LOGS / name, suite("test_marked", action="fast_mode"), "fast")) == ["unproven"]
+    for mode, verdict in {"fast": "unproven", "full": "unproven", "unpinned": "remove"}.items():
+        assert verdicts(read(LOGS / name, suite("test_marked", action="fast_mode"), mode)) == [verdict]
     assert len(read(LOGS / name).cases) == 8
 
 

@@ -37,6 +37,11 @@ MIXED = [
     "the timeout argument has gone",
     "too slow because it overwrites the shared checkpoint",
     "too slow, see #123",
+    "too slow on AMD",
+    "too slow with torch 1.13",
+    "too slow on the cluster",
+    "leaves anomaly mode on which makes later tests slow",
+    "Expected values come from the script that is very slow",
 ]
 OTHER = [
     "",
@@ -60,7 +65,10 @@ def test_reason(text, about):
 
 def test_a_slow_name_leaves_the_comment_free_to_describe_the_test():
     assert classify("checks the gradient of the kernel", named_slow=True) == "time"
-    assert classify("fails on some seeds", named_slow=True) == "mixed"
+    for harmless in ("not run by default", "needs minutes", "tests that require --runslow"):
+        assert classify(harmless, named_slow=True) == "time"
+    for condition in ("fails on some seeds", "needs the ImageNet dataset", "not thread safe, must run serially"):
+        assert classify(condition, named_slow=True) == "mixed"
 
 
 def test_names():

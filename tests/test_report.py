@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+from gradaudit.names import InputError
 from gradaudit.report import markdown, terminal
 from gradaudit.report.document import COMMENT_LIMIT
 from gradaudit.report.table import Table, printable, to_markdown
 from gradaudit.results import store
 from gradaudit.results.merge import merge
+from gradaudit.results.model import Policy, TargetSpec
+from gradaudit.scan.conclude import conclude
 from tests.helpers import ROOT
 from tests.records import conclusion, marker, results, row
 
@@ -131,6 +134,19 @@ def test_merging_keeps_every_measurement_and_all_that_any_machine_saw_covered():
     merged = merge({"a": results([marker([cpu])], [cpu, waiting]), "b": results([marker([gpu])], [gpu, cpu])})
     assert merged.cases == [cpu, gpu]
     assert list(merged.markers[0].covers) == [cpu.id, gpu.id]
+
+
+def test_two_lists_of_one_module_do_not_merge():
+    whole, spelt, smoke = (results([], [], target=TargetSpec(n, ".")) for n in ("db.py:op_db", "a.db:op_db", "db.py:b"))
+    assert merge({"a": whole, "b": spelt}).target == whole.target
+    with pytest.raises(InputError, match="different targets"):
+        merge({"a": whole, "b": smoke})
+
+
+def test_the_report_shows_every_marker_that_the_patch_edits():
+    rows = [row("a/cpu/float64")]
+    found = conclude(results([marker(rows, in_scope=False)], rows, policy=Policy(ci_devices=("cpu",))), None)
+    assert found.decided == found.edits != []
 
 
 def test_a_file_of_format_1_opens_whole():

@@ -145,13 +145,23 @@ def test_a_filter_never_shrinks_what_a_marker_covers(tmp_path):
         SLOW = DecorateInfo("skip", "too slow", checks=["grad"])
         op_db = [OpInfo("sin", small, markers=[SLOW]), OpInfo("cos", small, markers=[SLOW])]
     """)
-    config = '[tool.gradaudit]\ntarget = "db.py:op_db"\nci-devices = ["cpu"]\nops = ["sin"]\nbudget = 30'
+    config = '[tool.gradaudit]\ntarget = "db.py:op_db"\nci-devices = ["cpu"]\nops = ["cos"]\nbudget = 30'
+    config += '\n[tool.gradaudit.scan]\nops = ["sin"]\n[tool.gradaudit.fuzz]\ntarget = "other.py:op_db"'
     project(tmp_path, {"db.py": source, "pyproject.toml": config})
     done = gradaudit("scan", "--fail-on-stale", cwd=tmp_path)
     assert verdicts(saved(tmp_path)) == {"sin, cos": "unproven"}
     assert "left out by the filters" in done.stdout
     gradaudit("scan", "--ops", "*", "--fail-on-stale", cwd=tmp_path, status=1)
     git("apply", "reports/gradaudit/unskip.patch", cwd=tmp_path)
+
+
+def test_exhaustive_times_each_held_case_under_both_checkers(tmp_path):
+    source = database("""
+        op_db = [OpInfo("sin", small, markers=[DecorateInfo("skip", "too slow")]), OpInfo("cos", small)]
+    """)
+    gradaudit("scan", "db.py:op_db", "--exhaustive", "--budget", "0.001ms", cwd=project(tmp_path, {"db.py": source}))
+    timed = {(c["op"], c["check"], c["engine"]) for c in saved(tmp_path)["cases"] if c["outcome"] == "pass"}
+    assert timed == {("sin", check, engine) for check in ("grad", "gradgrad") for engine in ("torch", "gradaudit")}
 
 
 def test_a_patch_that_would_do_more_than_it_promises_is_withheld(tmp_path):

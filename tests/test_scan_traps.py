@@ -21,6 +21,17 @@ KIT = """
 SUITE = {
     "pytest.ini": "[pytest]\npythonpath = tests tests/unit\nfilterwarnings = error::pytest.PytestWarning",
     "tests/kit.py": KIT,
+    "tests/lazy.py": "",
+    "tests/unit/test_adjacent.py": """
+        import pytest
+        from kit import check
+
+        @pytest.mark.parametrize("sizes", [
+            pytest.param((2, 0), id="near", marks=pytest.mark.skip(reason="too slow")),
+            pytest.param((5000, 0.005), id="far", marks=pytest.mark.skip(reason="too slow")),
+        ])
+        def test_pair(sizes): check(*sizes)
+    """,
     "tests/conftest.py": """
         import pytest
 
@@ -77,6 +88,56 @@ SUITE = {
         def test_own_timeout(): check(seconds=0.01)
 
         @slow
+        def test_errors_once():
+            check()
+            with open("errors", "a") as file:
+                file.write(".")
+            if os.path.getsize("errors") == 2:
+                raise ArithmeticError
+
+        @slow
+        def test_leaves_a_setting():
+            torch.set_default_dtype(torch.float64)
+            check()
+
+        @pytest.mark.skipif(os.environ.get("IN_ANOTHER_JOB") == "1", reason="too slow")
+        def test_skips_elsewhere(): check()
+
+        @pytest.mark.skipif(os.environ.get("IN_ANOTHER_JOB") != "1", reason="too slow")
+        def test_skips_here(): check()
+
+        @slow
+        class TestPartly:
+            def test_small(self): check()
+
+            if os.environ.get("HAS_EXTENSION"):
+                def test_large(self): check(9999)
+
+        class Shared:
+            @slow
+            def test_shared(self): check()
+
+        class TestAlways(Shared): pass
+
+        if os.environ.get("HAS_EXTENSION"):
+            class TestSometimes(Shared): pass
+
+        class Optional:
+            @slow
+            def test_optional(self): check()
+
+        class TestPresent(Optional): pass
+
+        class TestAbsent(Optional):
+            if not os.environ.get("HAS_EXTENSION"):
+                pytestmark = pytest.mark.skip(reason="needs the extension")
+
+        @slow
+        def test_lazy():
+            import lazy
+            check()
+
+        @slow
         def test_message():
             with pytest.raises(RuntimeError, match="slow mode"):
                 torch.autograd.gradcheck(lambda t: t + t.detach(), x(), fast_mode=bool(1))
@@ -113,9 +174,53 @@ def test_verdicts_in_a_suite(scanned):
         "test_runs_once_per_process": "remove",
         "test_own_timeout": "broken",
         "test_message": "remove",
+        "test_errors_once": "unproven",
+        "test_leaves_a_setting": "unproven",
+        "test_skips_elsewhere": "unproven",
+        "test_skips_here": "remove",
+        "TestPartly": "unproven",
+        "Shared.test_shared": "unproven",
+        "Optional.test_optional": "unproven",
+        "TestAbsent": "ignored",
+        "test_lazy": "remove",
+        "test_pair[near]": "remove",
+        "test_pair[far]": "switch",
         "test_quick": "remove",
         "test_switched": "switch",
     }
+
+
+def test_a_file_that_only_a_test_body_imports_is_watched_too(scanned):
+    (scanned / "tests/lazy.py").write_text("changed = True")
+    done = gradaudit("report", "reports/gradaudit/results.json", "--apply", "--out", "again", cwd=scanned, status=2)
+    (scanned / "tests/lazy.py").write_text("")
+    assert "have changed" in done.stderr
+
+
+def test_apply_leaves_another_checkout_alone(scanned, tmp_path):
+    done = gradaudit("report", scanned / "reports/gradaudit/results.json", "--apply", cwd=tmp_path, status=2)
+    assert "Run --apply there" in done.stderr
+
+
+def test_files_of_the_user_in_the_output_folder_are_set_aside(scanned, tmp_path):
+    project(tmp_path, {"report.md": "mine", "chart.png": "mine too"})
+    gradaudit("report", "reports/gradaudit/results.json", "--out", tmp_path, cwd=scanned, status=1)
+    assert sorted(file.read_text() for file in tmp_path.glob("earlier/*")) == ["mine", "mine too"]
+
+
+def test_no_switch_patch_where_its_mark_would_do_nothing(tmp_path):
+    tests = """
+        import time, torch, unittest
+
+        class Test(unittest.TestCase):
+            @unittest.skip("too slow")
+            def test_it(self):
+                x = torch.ones(5000, dtype=torch.float64, requires_grad=True)
+                torch.autograd.gradcheck(lambda t: time.sleep(0.005) or t.sin(), x)
+    """
+    gradaudit("scan", ".", "--budget", "10s", cwd=project(tmp_path, {"test_it.py": tests}))
+    assert verdicts(saved(tmp_path)) == {"Test.test_it": "switch"}
+    assert not (tmp_path / "reports/gradaudit/switch.patch").exists()
 
 
 def test_both_patches_together_leave_every_needed_import(scanned):
@@ -153,6 +258,8 @@ def test_verdicts_in_a_database(tmp_path):
         LISTED = [DecorateInfo("skip", "too slow")]
         INNER = [DecorateInfo("skip", "too slow")]
         OUTER = [*INNER]
+        SOMETIMES = DecorateInfo("skip", "too slow")
+        ABSENT = [] if os.environ.get("HAS_EXTENSION") else [DecorateInfo("skip", "no extension", checks=["grad"])]
         TWIN = DecorateInfo("skip", "too slow")
 
         def made():
@@ -165,8 +272,15 @@ def test_verdicts_in_a_database(tmp_path):
             OpInfo("tan", small, markers=INNER),
             OpInfo("exp", small, markers=[TWIN]),
             OpInfo("tanh", small, markers=[DecorateInfo("skip", "too slow")]),
+            OpInfo("sinh", small, markers=[SOMETIMES]),
+            OpInfo("cosh", small, markers=[DecorateInfo("skip", "too slow"), *ABSENT]),
         ]
+        if os.environ.get("HAS_EXTENSION"):
+            op_db.append(OpInfo("atan", large, markers=[SOMETIMES]))
     """)
     project(tmp_path, {"db.py": source, "big.py": "from db import LISTED, OUTER, made, op_db"})
     gradaudit("scan", "db.py:op_db", "--ci-devices", "cpu", "--budget", "10s", cwd=tmp_path)
-    assert verdicts(saved(tmp_path)) == dict.fromkeys(["sin", "cos", "tan", "exp"], "unproven") | {"tanh": "remove"}
+    assert verdicts(saved(tmp_path)) == dict.fromkeys(["sin", "cos", "tan", "exp", "sinh"], "unproven") | {
+        "tanh": "remove",
+        "cosh": "narrow",
+    }

@@ -21,7 +21,12 @@ def scan(
     total_budget: o.TotalBudget = None,
     ci_devices: o.CiDevices = None,
     everything: Annotated[bool, typer.Option("--all", help="Measure every selected case, marked or not.")] = False,
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="With --all, the limit of one run.")] = "60s",
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Time each case under both checkers, even if no verdict needs it.")
+    ] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="With --all or --exhaustive, the limit of one run.")
+    ] = "60s",
     memory: o.Memory = "4G",
     engine: Annotated[
         Literal["torch", "gradaudit", "both"],
@@ -60,13 +65,14 @@ def scan(
         out,
         engines=tuple(Engine) if engine == "both" else (Engine(engine),),
         everything=everything,
+        exhaustive=exhaustive,
         timeout=o.seconds("--timeout", timeout),
         memory=o.size("--memory", memory),
         shard=None if shard is None else _shard(shard),
         durations=work.durations(durations) if durations else {},
         command=context.obj.command,
     )
-    if everything and options.timeout < policy.budget:
+    if options.thorough and options.timeout < policy.budget:
         raise InputError("--timeout must be at least --budget, or no case could be shown to be too slow.")
     spec = target_spec(target, context.obj, o.names(slow_mark))
     raise typer.Exit(work.scan(spec, options, jobs, ray, work.Finish(out, apply, chart, fail_on_stale)))
@@ -90,8 +96,8 @@ def report(
     total_budget: o.TotalBudget = None,
     ci_devices: o.CiDevices = None,
     log_mode: Annotated[
-        Literal["full", "fast"] | None,
-        typer.Option(help="The mode that the logs ran in. Without it they support no patch."),
+        Literal["full", "fast", "unpinned"] | None,
+        typer.Option(help="The mode that the logs ran in; unpinned is full, with the fast-mode pins taken out."),
     ] = None,
     log_device: Annotated[
         Literal["cpu", "cuda"], typer.Option(help="The device of logged tests whose names give none.")

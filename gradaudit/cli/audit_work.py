@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -19,9 +18,9 @@ from gradaudit.report import markdown, terminal, wording
 from gradaudit.report.tables import marker_list
 from gradaudit.results import store
 from gradaudit.results.logs.formats import kind_of
-from gradaudit.results.logs.reader import LogReader
+from gradaudit.results.logs.reader import LogMode, LogReader
 from gradaudit.results.merge import merge
-from gradaudit.results.model import Outcome, Results, TargetSpec, Verdict
+from gradaudit.results.model import Outcome, Results, TargetSpec
 from gradaudit.run.pool import Pool
 from gradaudit.run.slots import Seat, Slot
 from gradaudit.scan import output
@@ -60,12 +59,15 @@ class Finish:
 
             files[output.CHART] = draw(conclusion)
         write_all({self.out / name: data for name, data in files.items() if data})
-        stale = conclusion.having(Verdict.REMOVE, Verdict.NARROW)
+        stale = conclusion.edits
         applied = False
         try:
             if self.apply and stale:
                 if conclusion.root is None:
                     raise InputError("The scanned sources have changed or are not here, so nothing was applied.")
+                cwd = Path.cwd()
+                if not cwd.is_relative_to(conclusion.root) and str(cwd) != conclusion.results.target.cwd:
+                    raise InputError(f"The scanned sources are in {conclusion.root}. Run --apply there.")
                 patch.apply(conclusion.root, conclusion.unskip)
                 applied = True
         finally:
@@ -137,7 +139,7 @@ def list_markers(spec: TargetSpec, selection: Selection) -> None:
 def report(
     files: Sequence[Path],
     policy: Mapping[str, object],
-    log_mode: Literal["full", "fast"] | None,
+    log_mode: LogMode | None,
     log_device: str,
     command: str,
     finish: Finish,

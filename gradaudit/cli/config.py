@@ -1,6 +1,10 @@
-"""`[tool.gradaudit]` in the nearest pyproject.toml: any option, under its name without the dashes."""
+"""`[tool.gradaudit]` in the nearest pyproject.toml: any option, under its name without the dashes.
+
+`[tool.gradaudit.fuzz]` and the like hold for one command, and win.
+"""
 
 import sys
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +35,21 @@ def defaults(context: typer.Context) -> dict[str, dict[str, Any]]:
         name: {p.opts[0].lstrip("-").lower(): p for p in command.params if p.name not in _COMMAND_LINE_ONLY}
         for name, command in commands.items()
     }
-    known = {key for options in parameters.values() for key in options}
-    for key in table:
+    shared = {key: value for key, value in table.items() if key not in commands or not isinstance(value, dict)}
+    _require_known(f"[tool.gradaudit] of {file}", shared, {key for options in parameters.values() for key in options})
+    found = {}
+    for name, options in parameters.items():
+        own = table[name] if name in table and name not in shared else {}
+        _require_known(f"[tool.gradaudit.{name}] of {file}", own, options)
+        values = {key: value for key, value in (shared | own).items() if key in options}
+        found[name] = {options[key].name: _as_typed(value, options[key].multiple) for key, value in values.items()}
+    return found
+
+
+def _require_known(where: str, keys: Iterable[str], known: Collection[str]) -> None:
+    for key in keys:
         if key not in known:
-            raise InputError(f"In [tool.gradaudit] of {file}: {unknown('option', key, known)}")
-    return {
-        name: {
-            options[key].name: _as_typed(value, options[key].multiple) for key, value in table.items() if key in options
-        }
-        for name, options in parameters.items()
-    }
+            raise InputError(f"In {where}: {unknown('option', key, known)}")
 
 
 def _as_typed(value: object, repeatable: bool) -> object:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 
 from gradaudit.markers.removal import append_arguments, members, removable
-from gradaudit.markers.source import Edit, Node, Source, dotted, keyword, module_name
+from gradaudit.markers.source import Edit, Node, Source, dotted, elements, keyword, module_name
 from gradaudit.results.model import Kind
 
 # The argument that names each axis, in our DecorateInfo and in torch's.
@@ -23,8 +23,7 @@ def axes(source: Source, call: ast.Call, kind: Kind) -> tuple[str, ...]:
         given = keyword(call, name)
         if given is None:
             return True
-        values = given.value.elts if isinstance(given.value, ast.List | ast.Tuple) else [given.value]
-        return all(isinstance(v, ast.Constant) or dotted(v).startswith("torch.") for v in values)
+        return all(isinstance(v, ast.Constant) or dotted(v).startswith("torch.") for v in elements(given.value))
 
     if keyword(call, None) or not members(call):  # **options may hold any of them
         return ()

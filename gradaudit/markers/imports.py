@@ -1,12 +1,16 @@
 """Drops the imports that only a removed marker used, where nothing else can depend on them."""
 
 import ast
+import builtins
+import sys
 from collections.abc import Callable, Iterable
 
 from gradaudit.markers.removal import remove
 from gradaudit.markers.source import Source
+from gradaudit.markers.suite.resolve import Resolver
 
 _DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass)
+_INERT = {*sys.stdlib_module_names, *vars(builtins), "pytest"}
 
 
 def without_stale_imports(
@@ -36,7 +40,7 @@ def _acts(names: list[str], modules: Callable[[str], Iterable[Source]]) -> bool:
     """Whether importing these does anything but define names, such as setting the default dtype."""
     for name in names:
         for source in (source for part in name.split(".") for source in modules(part)):
-            if not all(map(_declares, source.tree.body)):
+            if not all(_declares(statement) and _is_inert(source, statement) for statement in source.tree.body):
                 return True
             imported = [
                 getattr(source.parents[a], "module", None) or a.name for g in source.imports.values() for a in g
@@ -51,3 +55,12 @@ def _declares(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.Expr):
         return isinstance(statement.value, ast.Constant)
     return isinstance(statement, (*_DECLARATIONS, ast.AnnAssign))
+
+
+def _is_inert(source: Source, node: ast.AST) -> bool:
+    """Whether it calls only pytest and the standard library. Another decorator may register an op."""
+    called = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
+    if any(Resolver().meaning(source, callee).name.partition(".")[0] not in _INERT for callee in called):
+        return False
+    runs_later = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+    return runs_later or all(_is_inert(source, child) for child in ast.iter_child_nodes(node))

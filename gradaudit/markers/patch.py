@@ -29,11 +29,17 @@ def diff(changes: Changes, beside: Changes) -> bytes:
     return b"".join(line for path in sorted(changes) for line in _diff_file(path, changes[path], beside.get(path)))
 
 
+def touch(change: Change, other: Change) -> bool:
+    """Whether two edits of a file have no line between them. git then applies only one."""
+    return _gap(change, other) < 1
+
+
+def _gap(change: Change, other: Change) -> int:
+    return min(max(c - b, a - d) for (a, b), (c, d) in product(_edited_lines(change), _edited_lines(other)))
+
+
 def _diff_file(path: str, change: Change, other: Change | None) -> Iterator[bytes]:
-    context = 3
-    if other:
-        gaps = (max(c - b, a - d) for (a, b), (c, d) in product(_edited_lines(change), _edited_lines(other)))
-        context = max(1, min([context, *gaps]))
+    context = min(3, _gap(change, other)) if other else 3
     old, new = (f"{side}/{path}".encode() for side in "ab")
     tab = b"\t" * (" " in path)
     yield b"diff --git %s %s\n" % (old, new)

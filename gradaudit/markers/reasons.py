@@ -33,6 +33,7 @@ _OTHER = _words(r"""
     | (?:not|no|never)[ ](?:\w+[ ])?(?:support|implement|work|available|pass|differentiable|need|slow)\w*
     | (?:needs?|requires?)[ ](?:an?[ ]|\d+[ ])?(?:gpus?|cuda)
     | windows | win32 | mac(?:os)? | osx | darwin | rocm | mps | xpu | xla | tpu | arm\w* | aarch64 | s390x | ppc\w*
+    | amd | intel | nvidia | apple | [avh]100 | m[1-9] | (?:py|python|torch|pytorch|numpy)[ ]?[<>=]*[ ]?\d\S*
     | asan | ubsan | tsan | valgrind | debug | dynamo | inductor | coverage
     | https?://\S+ | issues? | \#\d+ | gh-\d+
 """)
@@ -43,6 +44,7 @@ _FILLER = r"""(?:(?:
     | on | in | the | a | with | without | only | use | using | run | set | pass | to | enable | ci | locally | nightly
     | especially | fast | full | mode | instead | works | passes | fine | ok | otherwise | though | here | enough | even
     | compute | check | complete | finish | execute | each | per | case | time | than | more | of | at | all | jacobian
+    | github | actions | runners? | machines? | when | too | very | many | kernels? | images? | batch(?:es)? | tensors?
     | large | big | inputs? | sizes? | cpu | cuda | gpu | complex | float | double | (?:grad){1,2}(?:check)?
 )\b\W*)*"""
 _NO_REASON = re.compile(
@@ -50,9 +52,12 @@ _NO_REASON = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # What may follow the words for time: filler, and a few words that say for what.
-_NOTHING_MORE = re.compile(
-    rf"\W*{_FILLER}(?:(?:for|on|with|in|when)\b(?:\W+\w+){{1,3}}\W*)?", re.IGNORECASE | re.VERBOSE
-)
+_NOTHING_MORE = re.compile(rf"\W*{_FILLER}(?:for\b(?:\W+\w+){{1,3}}\W*)?", re.IGNORECASE | re.VERBOSE)
+# What may not stand before them: then something else is slow, or something else happens too.
+_ASIDE = _words("which | who | that | makes? | causes? | leaves? | other | later | if | unless")
+# In the comment of a mark that is named slow, these state a condition, where other words describe the test.
+_DEMAND = _words("needs? | requires? | must | not | never | cannot")
+_THAT = _words("(?:tests?|checks?|cases?)[ ](?:that|which)")
 _CLAUSE_END = re.compile(
     r"[;!()\n]|[.,:](?:\s|$)|\s[-\u2013\u2014+&]+\s|\b(?:and|but|also|plus|or|besides)\b", re.IGNORECASE
 )
@@ -82,7 +87,7 @@ def classify(text: str, *, named_slow: bool = False) -> About:
     plain = _plain(text)
     if not named_slow and not _TIME.search(plain):
         return About.OTHER
-    if not _OTHER.search(plain) and (named_slow or says_nothing_else(text)):
+    if not _OTHER.search(plain) and (_demands_nothing(plain) if named_slow else says_nothing_else(text)):
         return About.TIME
     return About.MIXED
 
@@ -93,10 +98,16 @@ def says_nothing_else(text: str) -> bool:
     return all(map(_is_only_time, clauses))
 
 
+def _demands_nothing(text: str) -> bool:
+    demands = (clause for clause in _CLAUSE_END.split(text) if _DEMAND.search(clause) and not _TIME.search(clause))
+    return all(_NO_REASON.fullmatch(" ".join(_DEMAND.sub("", clause).split())) for clause in demands)
+
+
 def _is_only_time(clause: str) -> bool:
     """True of "it is too slow to run"; "the timeout argument was removed" only has such a word."""
     if time := _TIME.search(clause):
-        return bool(_NOTHING_MORE.fullmatch(_TIME.sub("", clause[time.end() :])))
+        before, after = clause[: time.start()], _TIME.sub("", clause[time.end() :])
+        return bool(_NOTHING_MORE.fullmatch(after)) and not _ASIDE.search(_THAT.sub("", before))
     return bool(_NO_REASON.fullmatch(clause))
 
 

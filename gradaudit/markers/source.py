@@ -45,6 +45,10 @@ def module_name(file: str) -> str:
     return file.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
 
 
+def elements(value: ast.expr) -> list[ast.expr]:
+    return value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
+
+
 def keyword(call: ast.Call, name: str | None) -> ast.keyword | None:
     return next((item for item in call.keywords if item.arg == name), None)
 
@@ -87,6 +91,15 @@ class Source:
             if isinstance(node, ast.Name):
                 names[node.id].append(node)
         return names
+
+    @cached_property
+    def mentions(self) -> dict[str, list[ast.Name | ast.Attribute]]:
+        """The uses of each name, and those of an attribute that is called so."""
+        found: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
+        for node in self.parents:
+            if isinstance(node, ast.Name | ast.Attribute):
+                found[node.id if isinstance(node, ast.Name) else node.attr].append(node)
+        return found
 
     @cached_property
     def imports(self) -> dict[str, list[ast.alias]]:

@@ -15,6 +15,7 @@ from gradaudit.markers.source import Node, Source, dotted, module_name
 _IMPORT = r"(?:from|import)\b(?:[^(\n]*\([^)]*\)|(?:.*\\\n)*.*)"
 _BORROWING = re.compile(rf"(?m)^[ \t]*(?:({_IMPORT})|class \w+(\([^)]*\)))")
 _NOT_THE_PROJECTS = ("build", "node_modules", "site-packages", "third_party")
+_SET_UP = ("pytest.ini", "pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "conftest.py", "Makefile")
 
 
 class Users:
@@ -28,6 +29,14 @@ class Users:
         module = re.escape(module_name(home.as_posix()))
         taken = rf"\b{module}\s+import\s+(?:\*|(?:\([^)]*|.*)\b{re.escape(name)}\b)|\b{module}\.{re.escape(name)}\b"
         return any(re.search(taken.encode(), path.read_bytes()) for path in self.of(name, home))
+
+    def run_pytest(self) -> bool:
+        """Whether anything in the project speaks of pytest."""
+        files = [*(self._root / name for name in _SET_UP), *self._root.glob("*requirements*.txt")]
+        files += self._root.glob(".github/workflows/*")
+        return "pytest" in self._borrowers or any(
+            file.is_file() and (file.name == "conftest.py" or b"pytest" in file.read_bytes()) for file in files
+        )
 
     def of(self, name: str, home: Path) -> Iterator[Path]:
         """Files that may take `name` from `home`, directly or through another module."""

@@ -38,6 +38,8 @@ def _gap(case: str, evidence: Evidence) -> str:
     row = evidence.worst(case, Engine.TORCH)
     if row is None:
         return _ONLY_OURS if evidence.rows(case, Engine.GRADAUDIT) else evidence.cases[case].message or _NOT_MEASURED
+    if row.in_doubt:
+        return row.message
     if row.outcome is Outcome.SKIPPED:
         return f"skipped: {row.message}" if row.message else "skipped"
     if row.from_log:
@@ -57,7 +59,7 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
     if not results.sources:
         yield f"Read {count(len(measured), 'test')} from CI logs."
         return
-    edits = conclusion.having(Verdict.REMOVE, Verdict.NARROW)
+    edits = conclusion.edits
     freed = count(len({case for decision in edits for case in decision.enables}), "case")
     added = added_seconds(edits, conclusion.evidence)
     if edits:
@@ -106,7 +108,7 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
             where = " in a checkout of the package" if installed else ""
             yield f"Apply the patch{where}:", shlex.join([*git, str(folder / output.UNSKIP)])
         if conclusion.switch:
-            sentence = "Run the slow ones with gradaudit's checker, which the project's CI must then install:"
+            sentence = "Run the slow ones with gradaudit's checker, for which CI must install it and use pytest:"
             yield sentence, shlex.join([*git, str(folder / output.SWITCH)])
     open_ones = conclusion.having(Verdict.NARROW, Verdict.UNPROVEN)
     gaps = {_gap(case, conclusion.evidence) for decision in open_ones for case in decision.missing}

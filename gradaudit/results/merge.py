@@ -1,5 +1,7 @@
 """Adds up results from several scans of the same code."""
 
+import re
+
 from msgspec.structs import replace
 
 from gradaudit.names import InputError
@@ -11,11 +13,17 @@ def mismatch(a: Results, b: Results) -> str:
     if a.torch != b.torch:
         return f"they come from different torch releases, {a.torch} and {b.torch}"
     shared = a.sources.keys() & b.sources.keys()
-    if a.kind != b.kind or not shared:
+    if a.kind != b.kind or not shared or len({_database(a), _database(b)} - {None}) > 1:
         return f"they come from different targets, {a.target.name} and {b.target.name}"
     if changed := sorted(path for path in shared if a.sources[path] != b.sources[path]):
         return f"they come from different sources: {changed[0]} differs"
     return ""
+
+
+def _database(results: Results) -> tuple[str, ...] | None:
+    """The module and the list, however the path to them was spelt. Two lists may give one name to different ops."""
+    found = re.search(r"(\w+?)(?:\.py)?:(\w+)$", results.target.name)
+    return found.groups() if found else None
 
 
 def merge(files: dict[str, Results]) -> Results:

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, structs
 
 FORMAT = 1
-FLAKY = "failed once, then passed in a fresh process"  # opens the message of such a case, which counts as skipped
+# Each opens the message of a case that passed but is in doubt, which counts as skipped.
+FLAKY = "failed once, then passed in a fresh process"
+LEAKY = "could break later tests"
 MAX_SHARDS = 10_000
 RUNS = 3  # a case fits when this many runs pass within the budget
 
@@ -56,6 +58,11 @@ class Verdict(Name):
     UNPROVEN = "unproven"
     IGNORED = "ignored"
 
+    @property
+    def frees(self) -> bool:
+        """Whether `unskip.patch` edits the marker."""
+        return self in ("remove", "narrow")
+
 
 class About(Name):
     """What a marker's reason speaks of."""
@@ -93,6 +100,10 @@ class Measurement(Case, frozen=True, kw_only=True):
     @property
     def worst(self) -> float:
         return max(self.seconds) if self.seconds else 0.0
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.outcome is Outcome.SKIPPED and self.message.startswith((FLAKY, LEAKY))
 
 
 def suite_case_id(node: str, device: str) -> str:

@@ -1,8 +1,8 @@
 """From results to verdicts and tried patches."""
 
-import os
+import dataclasses
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,16 @@ from msgspec.structs import replace
 
 from gradaudit.decide import Decision, decide
 from gradaudit.evidence import Evidence
-from gradaudit.files import digest
-from gradaudit.markers.patch import Changes, site_packages
+from gradaudit.files import read_unchanged
+from gradaudit.markers.patch import Changes, site_packages, touch
 from gradaudit.markers.rewrite import Order, rewrite
 from gradaudit.markers.users import Users
-from gradaudit.results.model import Results, TargetSpec, Verdict
+from gradaudit.results.model import Outcome, Results, TargetSpec, Verdict
 from gradaudit.run.slots import Seat
 from gradaudit.scan.trial import objections
+
+_NO_PYTEST = "no patch, since its mark needs pytest and the project does not use that"
+_CLASH = "no patch yet, since unskip.patch edits the next line; apply that, and scan again"
 
 
 @dataclass(frozen=True)
@@ -33,32 +36,55 @@ class Conclusion:
     def decided(self) -> list[Decision]:
         return self.having(*(verdict for verdict in Verdict if verdict is not Verdict.IGNORED))
 
+    @property
+    def edits(self) -> list[Decision]:
+        return [d for d in self.decisions if d.verdict.frees]
+
     def having(self, *verdicts: Verdict) -> list[Decision]:
         return [d for d in self.decisions if d.verdict in verdicts and d.marker.in_scope]
 
 
 def conclude(results: Results, seat: Seat) -> Conclusion:
     """A marker whose edit does not do what it promises gets no edit, and the rest are decided again."""
+    results = _with_measured_in_scope(results)
     evidence = Evidence(results.cases, results.policy.budget)
     root, files = _find_sources(results)
-    markers = results.markers
+    if root is None:
+        return Conclusion(results, evidence, decide(results.markers, evidence, results.policy), None, {}, {})
+    markers, users = results.markers, Users(root)
+    unswitched = dict.fromkeys(files, _NO_PYTEST) if results.kind == "suite" and not users.run_pytest() else {}
     while True:
-        decisions = decide(markers, evidence, results.policy)
-        if root is None:
-            return Conclusion(results, evidence, decisions, None, {}, {})
-        unskips = [d for d in decisions if d.verdict in (Verdict.REMOVE, Verdict.NARROW)]
+        decisions = [_unless(unswitched, decision) for decision in decide(markers, evidence, results.policy)]
+        unskips = [d for d in decisions if d.verdict.frees]
         switches = [d for d in decisions if d.verdict is Verdict.SWITCH and d.enables and results.kind == "suite"]
         shared = {d.marker.file for d in unskips} & {d.marker.file for d in switches}
         patches = []
         refused: dict[object, str] = {}
         for chosen in (unskips, switches):
-            needed = partial(_import_needed, Users(root), root, files, shared, chosen is switches)
+            needed = partial(_import_needed, users, root, files, shared, chosen is switches)
             changes, problems = _edit(partial(rewrite, results.kind, files, needed=needed), chosen)
             refused |= problems or (objections(seat, _moved(results, root), chosen, changes) if chosen else {})
             patches.append(changes)
-        if not refused:
+        if refused:
+            markers = [replace(m, obstacle=refused[m.key]) if m.key in refused else m for m in markers]
+        elif clashes := [file for file in shared if touch(patches[0][file], patches[1][file])]:
+            unswitched |= dict.fromkeys(clashes, _CLASH)
+        else:
             return Conclusion(results, evidence, decisions, root, *patches)
-        markers = [replace(m, obstacle=refused[m.key]) if m.key in refused else m for m in markers]
+
+
+def _with_measured_in_scope(results: Results) -> Results:
+    """Evidence that came after a filtered scan can free a marker, so the report must show it."""
+    measured = {row.id for row in results.cases if row.outcome is not Outcome.NOT_RUN}
+    markers = [m if m.in_scope or measured.isdisjoint(m.covers) else replace(m, in_scope=True) for m in results.markers]
+    return replace(results, markers=markers)
+
+
+def _unless(unswitched: Mapping[str, str], decision: Decision) -> Decision:
+    """`unswitched` says by file why its markers stay out of switch.patch."""
+    if decision.verdict is Verdict.SWITCH and decision.marker.file in unswitched:
+        return dataclasses.replace(decision, note=unswitched[decision.marker.file], enables=())
+    return decision
 
 
 def _import_needed(
@@ -85,12 +111,7 @@ def _find_sources(results: Results) -> tuple[Path | None, dict[str, bytes]]:
     around = [cwd, *cwd.parents]
     places = [recorded, *around] if cwd == Path(results.target.cwd) or site_packages(recorded) else [*around, recorded]
     for root in [*places, *map(Path, filter(None, sys.path))] if results.sources else []:
-        files = {}
-        for name, sha in results.sources.items():
-            if not os.access(root / name, os.R_OK) or digest(data := (root / name).read_bytes()) != sha:
-                break
-            files[name] = data
-        else:
+        if files := read_unchanged(root, results.sources):
             return root, files
     return None, {}
 

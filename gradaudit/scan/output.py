@@ -25,6 +25,8 @@ def begin(out: Path, results: Results) -> None:
     try:
         out.mkdir(parents=True, exist_ok=True)
         for name in (UNSKIP, SWITCH, REPORT, CHART):
+            if earlier is None:  # then it is not ours
+                store.set_aside(out / name)
             (out / name).unlink(missing_ok=True)
         if earlier is None or not measured <= set(results.cases):
             store.set_aside(out / RESULTS)

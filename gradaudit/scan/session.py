@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gradaudit.evidence import Evidence
+from gradaudit.files import read_unchanged
 from gradaudit.names import LOW_DTYPES, InputError
 from gradaudit.results import store
 from gradaudit.results.model import Case, Engine, Measurement, Outcome, Policy, Results
@@ -31,17 +32,23 @@ class Options:
     out: Path
     engines: tuple[Engine, ...] = tuple(Engine)
     everything: bool = False
+    exhaustive: bool = False
     timeout: float = 60.0
     memory: int = 4 << 30
     shard: tuple[int, int] | None = None
     durations: Mapping[str, float] = field(default_factory=dict)
     command: str = ""
 
+    @property
+    def thorough(self) -> bool:
+        """Whether cases run up to the timeout, and whatever their marker's verdict."""
+        return self.everything or self.exhaustive
+
 
 class Scan:
     def __init__(self, surveyed: Results, slots: Sequence[Slot], options: Options) -> None:
         self._slots, self._options = slots, options
-        self._limit = options.timeout if options.everything else options.policy.budget
+        self._limit = options.timeout if options.thorough else options.policy.budget
         policy = replace(options.policy, ci_devices=options.policy.ci_devices or surveyed.policy.ci_devices)
         results = replace(with_twins(surveyed, policy.ci_devices), policy=policy, commands=(options.command,))
         self._results, self._chosen = self._choose(results)
@@ -50,7 +57,8 @@ class Scan:
         if earlier and not earlier.complete and _same_scan(earlier, results):
             known = {row.id for row in self._results.cases}
             rows = [row for row in earlier.cases if row.outcome is not Outcome.NOT_RUN and row.id in known]
-            self._results = replace(self._results, environments=earlier.environments).with_measurements(rows)
+            self._results = replace(self._results, environments=earlier.environments, sources=earlier.sources)
+            self._results = self._results.with_measurements(rows)
             self.resumed = len(rows)
         self._evidence = Evidence(self._results.cases, policy.budget)
         self._unsaved: list[Measurement] = []
@@ -64,6 +72,7 @@ class Scan:
             wanted = self._chosen
             if Engine.TORCH in engines:
                 self._measure(Engine.TORCH, self._chosen - low, progress)
+            if Engine.TORCH in engines and not self._options.exhaustive:
                 wanted = low | self._chosen & plan.for_our_checker(results.markers, self._evidence, results.policy)
             if Engine.GRADAUDIT in engines:
                 self._measure(Engine.GRADAUDIT, wanted, progress)
@@ -107,14 +116,15 @@ class Scan:
         def jobs(device: str) -> Iterator[Job]:
             nonlocal done
             for case in (case for case in todo if case.device == device):
-                if self._options.everything or order.needs(case):
+                if self._options.thorough or order.needs(case):
                     yield Job(self._loading(case), case, engine, self._limit, self._options.memory)
                 else:
                     done += 1
 
         for result in drain(self._slots, measure, {slot.device: jobs(slot.device) for slot in self._slots}):
             if result:
-                row, environment = result
+                row, environment, sources = result
+                self._results.sources.update(sources)
                 self._results.environments[row.environment] = environment
                 self._unsaved.append(row)
                 self._evidence.add(row)
@@ -135,5 +145,7 @@ class Scan:
         self._next_save = start + (time.monotonic() - start) * _SAVE_SHARE
 
 
-def _same_scan(a: Results, b: Results) -> bool:
-    return (a.target, a.torch, a.sources) == (b.target, b.torch, b.sources)
+def _same_scan(earlier: Results, now: Results) -> bool:
+    """The earlier one also knows the files that its cases imported."""
+    same = (earlier.target, earlier.torch) == (now.target, now.torch) and now.sources.items() <= earlier.sources.items()
+    return same and bool(read_unchanged(Path(now.root), earlier.sources))

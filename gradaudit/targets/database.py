@@ -1,6 +1,7 @@
 """What all op databases share: tracing markers to their source, and finding the cases that they cover."""
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +12,9 @@ from typing import Any, Literal
 
 from gradaudit.markers import database as syntax
 from gradaudit.markers import reasons
+from gradaudit.markers.branches import branch_of, branches_using
 from gradaudit.markers.patch import site_packages
-from gradaudit.markers.source import Node, keyword, span
+from gradaudit.markers.source import Node, Source, span
 from gradaudit.markers.users import exports
 from gradaudit.names import InputError, summarize
 from gradaudit.opcheck import Call
@@ -25,6 +27,7 @@ from gradaudit.targets.timing import torch_release
 
 # Second order costs most, and complex numbers multiply the cost of any check.
 _WEIGHTS = {"gradgrad": 8, "inplace_gradgrad": 7, "fwgrad_bwgrad": 6, "grad": 2, "inplace_grad": 1.9}
+_SWITCH = re.compile(r"active_if|skipIf|skipUnless")
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,6 @@ class Hold:
     named_slow: bool = False
     obstacle: str = ""
     value: object = None  # what the adapter needs to match it against cases, and to lift it
-
-    @property
-    def conditional(self) -> bool:
-        """Whether it may be off on another machine."""
-        return not isinstance(self.node, ast.Call) or keyword(self.node, "active_if") is not None
 
 
 @dataclass
@@ -73,6 +71,7 @@ class Database(ABC):
         self.project = Project(home, Path.cwd(), overlay)
         if made_in and not any(map(self.project.owns, set(made_in))):
             self.project = Project(made_in[0], Path.cwd(), overlay)
+        self._certain: dict[object, bool] = {}
         self.holds = {name: [(h, self.about(h)) for h in self.find_holds(op)] for name, op in self.ops.items()}
 
     @abstractmethod
@@ -150,7 +149,8 @@ class Database(ABC):
             for case in filter(self.worth_listing, self.cases(op, ())):
                 on = self.on(case)
                 # A case that is skipped for good, for another reason, is nothing that a patch could enable.
-                barred = any(h.action == "skip" and a is not About.TIME and not h.conditional for h, a in on)
+                others = (hold for hold, about in on if hold.action == "skip" and about is not About.TIME)
+                barred = any(about is About.TIME for _, about in on) and any(map(self._is_certain, others))
                 for hold, about in on:
                     if not (barred and about is About.TIME):
                         sites[_key(hold)].cases[case.id] = case
@@ -185,6 +185,42 @@ class Database(ABC):
     @cached_property
     def _modules(self) -> dict[Path, ModuleType]:
         return self.project.modules()
+
+    @cached_property
+    def _built(self) -> set[tuple[Path, int]]:
+        """The lines on which an op or a marker was made."""
+        return {(origin.path, origin.line) for origin in origins.values()}
+
+    def _carriers(self, hold: Hold) -> list[str]:
+        """The names that carry the marker."""
+        assert hold.path and hold.node
+        namespace = vars(self._modules[hold.path]) if hold.path in self._modules else {}
+        source = self.project.source(hold.path)
+        return exports(source, hold.node, harmless=lambda name: self._holds_only_ops(namespace.get(name)))
+
+    def _sources(self, hold: Hold, names: Sequence[str]) -> dict[Path, Source]:
+        """The marker's own file, and those that mention one of the names."""
+        paths = (p for p in self._files if names and any(name.encode() in p.read_bytes() for name in names))
+        return {path: self.project.source(path) for path in (hold.path, *paths) if path}
+
+    def _branches(self, hold: Hold) -> Iterator[tuple[Path, Node]]:
+        """Where the marker is handed to ops under a condition."""
+        names = self._carriers(hold)
+        for path, source in self._sources(hold, names).items():
+            yield from ((path, branch) for branch in branches_using(source, names))
+
+    def _is_certain(self, hold: Hold) -> bool:
+        """Whether the marker is on, for the same ops, on any machine."""
+        if (key := _key(hold)) not in self._certain:
+            source = self.project.source(hold.path) if hold.path and isinstance(hold.node, ast.Call) else None
+            self._certain[key] = bool(
+                source
+                and hold.node
+                and not _SWITCH.search(source.code(hold.node))
+                and not branch_of(source, hold.node)
+                and not any(self._branches(hold))
+            )
+        return self._certain[key]
 
     def _holds_only_ops(self, value: object) -> bool:
         """A file that imports finished ops runs the cases that we measure, and no others."""
@@ -222,14 +258,14 @@ class Database(ABC):
             return "stands outside the target's repository"
         if other := self._outsiders.get(_key(hold)):
             return f"also covers {other}, which the target leaves out"
-        source = self.project.source(hold.path)
-        namespace = vars(self._modules[hold.path]) if hold.path in self._modules else {}
-        for export in exports(source, hold.node, harmless=lambda name: self._holds_only_ops(namespace.get(name))):
+        for export in self._carriers(hold):
             if user := self.project.unseen_user(export, hold.path, self._files):
                 return f"{user} uses {export} too, and is not part of the target"
-        name = syntax.shared_name(source, hold.node)
-        users = [p for p in self._files if p == hold.path or (name and name.encode() in p.read_bytes())]
-        sources = {self.project.name(path): self.project.source(path) for path in users}
+        for path, branch in self._branches(hold):
+            if not any((path, line) in self._built for line in range(branch.lineno, span(branch)[2] + 1)):
+                return f"the code at {self.project.name(path)}:{branch.lineno} did not run here, and may need it"
+        name = syntax.shared_name(self.project.source(hold.path), hold.node)
+        sources = {self.project.name(path): s for path, s in self._sources(hold, [name] if name else []).items()}
         if syntax.occurrences(sources, self.project.name(hold.path), hold.node) is None:
             return "is used in a way that cannot be edited safely; put it directly in a list"
         return ""

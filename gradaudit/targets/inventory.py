@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from gradaudit.results.model import Case, Kind, Marker, Outcome
+from gradaudit.targets.project import Project
 
 
 class State(NamedTuple):
@@ -31,7 +32,16 @@ class Ran(NamedTuple):
     message: str = ""
 
 
+class Imported(NamedTuple):
+    """What a run had to import."""
+
+    libraries: list[str]  # modules, which CI pays for only once
+    sources: dict[str, str]  # the project's own files, with their hashes
+
+
 class Target(Protocol):
+    project: Project
+
     def inventory(self, dtypes: tuple[str, ...]) -> Inventory:
         """Every case and marker. `dtypes` asks for the cases of low precisions as well."""
 

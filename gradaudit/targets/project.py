@@ -1,6 +1,7 @@
 """The files that a target is made of, and the root that their paths start at."""
 
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -41,10 +42,10 @@ class Project:
             self._sources[path] = Source(self._overlay.read(path))
         return self._sources[path]
 
-    def modules(self) -> dict[Path, ModuleType]:
+    def modules(self, among: Mapping[str, ModuleType] = sys.modules) -> dict[Path, ModuleType]:
         """The project's modules that this process has imported, by file."""
         found = {}
-        for name, module in sys.modules.copy().items():
+        for name, module in dict(among).items():
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
             if isinstance(file, str) and file.endswith(".py") and name.partition(".")[0] != "gradaudit":
                 path = Path(file) if "site-packages" in file else Path(file).resolve()

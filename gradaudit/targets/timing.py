@@ -17,7 +17,7 @@ from torch.autograd.gradcheck import GradcheckError
 from gradaudit.intercept import intercept
 from gradaudit.markers.patch import site_packages
 from gradaudit.results.model import Case, Engine, Environment, Measurement, Outcome, unmeasured
-from gradaudit.targets.inventory import Ran, Target
+from gradaudit.targets.inventory import Imported, Ran, Target
 
 _MESSAGE_LIMIT = 600
 _PATIENCE = 0.05  # the share of its limit that any run gets, to find its pace
@@ -92,14 +92,14 @@ def _load_cuda_libraries() -> None:
     torch.stack([output.sum() for output in outputs]).sum().backward()
 
 
-def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> tuple[Measurement, list[str]]:
-    """Also gives the libraries' modules that the run had to import, which CI pays for only once."""
+def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> tuple[Measurement, Imported]:
     loaded = set(sys.modules)
     row = _time(target, case, engine, repeat, limit)
-    files = {
-        name: getattr(m, "__dict__", {}).get("__file__") for name, m in sys.modules.copy().items() if name not in loaded
-    }
-    return row, [name for name, file in files.items() if isinstance(file, str) and site_packages(Path(file))]
+    new = {name: module for name, module in sys.modules.copy().items() if name not in loaded}
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in new.items()}
+    libraries = [name for name, file in files.items() if isinstance(file, str) and site_packages(Path(file))]
+    own = target.project.modules({name: new[name] for name in new.keys() - libraries})
+    return row, Imported(libraries, target.project.hashes(set(own)))
 
 
 def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> Measurement:

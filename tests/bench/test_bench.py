@@ -134,7 +134,7 @@ def test_every_sample_has_a_fresh_process_with_one_number_of_threads(folder, mon
     ("words", "message"),
     [
         (["--ops", "nn.functional.max_pol2d"], "Did you mean nn.functional.max_pool2d"),
-        (["ops.py"], "bench times op databases"),
+        (["ops.py"], "this command needs ops"),
         (["--min-time", "1m"], "--timeout must be at least"),
     ],
 )

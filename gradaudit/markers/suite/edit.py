@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from gradaudit.markers.reasons import says_nothing_else
 from gradaudit.markers.removal import append_arguments, reason_comment, remove
-from gradaudit.markers.source import Edit, Node, Source, keyword
-from gradaudit.markers.suite.find import Function, elements, function_of, scope_of, statement_of
+from gradaudit.markers.source import Edit, Node, Source, elements, keyword
+from gradaudit.markers.suite.find import Function, function_of, scope_of, statement_of
 from gradaudit.markers.suite.resolve import Resolver
 
 METHOD = "method"

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradaudit.markers import reasons
+from gradaudit.markers.branches import branch_of
 from gradaudit.markers.removal import is_pytestmark
-from gradaudit.markers.source import Source, dotted, keyword
+from gradaudit.markers.source import Source, dotted, elements, keyword
 from gradaudit.markers.suite.resolve import Resolver
 from gradaudit.results.model import About
 
@@ -38,6 +39,10 @@ class Found:
     def is_mark(self) -> bool:
         return self.name.startswith(_MARK)
 
+    @property
+    def has_condition(self) -> bool:
+        return self.name in _CONDITIONAL_SKIPS
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -59,10 +64,6 @@ def function_of(source: Source, node: ast.AST) -> Function | None:
 
 def statement_of(source: Source, node: ast.AST) -> ast.stmt:
     return next(parent for parent in source.ancestors(node) if isinstance(parent, ast.stmt))
-
-
-def elements(value: ast.expr) -> list[ast.expr]:
-    return value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ class Finder:
             about, reason = About.MIXED, reasons.join(reason, description)
         if conditional and about is About.OTHER:
             return None
-        return Found(node, form, scope, name, reason or name, about, always=name in _SKIPS)
+        always = name in _SKIPS and not branch_of(self.source, node) and not (call and branch_of(home, call))
+        return Found(node, form, scope, name, reason or name, about, always=always)
 
     def _is_slow(self, name: str) -> bool:
         last = name.rpartition(".")[2]
@@ -139,7 +141,16 @@ class Finder:
         node = statement if isinstance(statement, ast.Raise) else call
         reason = reasons.join(text or "", self.source.comments(node))
         about = _about(reason, named_slow=False, doubtful=text is None)
-        return Found(node, "body", function, name, reason, about, always=True, in_test=self._is_test(function))
+        return Found(
+            node,
+            "body",
+            function,
+            name,
+            reason,
+            about,
+            always=not branch_of(self.source, node),
+            in_test=self._is_test(function),
+        )
 
     def _pin(self, node: ast.keyword) -> Found | None:
         function = function_of(self.source, node)

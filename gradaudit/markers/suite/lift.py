@@ -5,6 +5,7 @@ Nothing has to know what acts on a marker, a conftest or `-m` or a workflow, bec
 
 import ast
 from collections.abc import Mapping
+from typing import Any
 
 from gradaudit.markers.source import Source, span
 from gradaudit.markers.suite.edit import calls_torch_directly
@@ -13,6 +14,8 @@ from gradaudit.results.model import About, Span
 
 TAG = "gradaudit_marker"
 reached: set[int] = set()  # the lifted pins whose calls have run
+dormant: set[int] = set()  # the lifted skips whose conditions are false here
+_HERE = f"__import__('sys').modules['{__name__}']"
 
 
 def tagged(source: Source, found: Mapping[int, Found], *, lift: bool) -> ast.Module:
@@ -20,6 +23,18 @@ def tagged(source: Source, found: Mapping[int, Found], *, lift: bool) -> ast.Mod
     tree = Source(source.data).tree  # a copy, with the same positions
     _Tagger(source, found, lift).visit(tree)
     return ast.fix_missing_locations(tree)
+
+
+def try_skip(skip: Any, number: int, tag: object) -> object:
+    """Notes whether a conditional skip would have acted, by trying it on an empty test."""
+
+    def probe() -> None: ...
+
+    found = vars(skip(probe))
+    conditions = [value for mark in found.get("pytestmark", ()) for value in mark.args]
+    if not found.get("__unittest_skip__") and not any(value and not isinstance(value, str) for value in conditions):
+        dormant.add(number)
+    return tag
 
 
 def _expression(code: str, place: ast.AST) -> ast.expr:
@@ -62,11 +77,13 @@ class _Tagger(ast.NodeTransformer):
                 return node
             if isinstance(marker.node, ast.keyword):
                 options = {} if calls_torch_directly(self.source, marker.node) else {"fast_mode": False}
-                note = f"__import__('sys').modules['{__name__}'].reached.add({number}) or {options}"
+                note = f"{_HERE}.reached.add({number}) or {options}"
                 return ast.keyword(None, _expression(note, node))
             return ast.Pass() if isinstance(node, ast.Raise) else ast.Constant(None)
+        assert isinstance(node, ast.expr)
+        if lifted and marker.has_condition:
+            return ast.Call(_expression(f"{_HERE}.try_skip", node), [node, ast.Constant(number), tag], [])
         if lifted:
             return tag
-        assert isinstance(node, ast.expr)
         alone = isinstance(self.source.parents[marker.node], ast.keyword | ast.Assign)
         return ast.List([node, tag], ast.Load()) if alone else [node, tag]

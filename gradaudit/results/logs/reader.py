@@ -18,6 +18,8 @@ from gradaudit.results.model import Case, Environment, Measurement, Outcome, Res
 MAX_OTHER_TESTS = 50_000  # tests that are no known case are only tabulated, and only so many are kept
 UNCONFIRMED = "the log does not say that it passed"
 
+LogMode = Literal["full", "fast", "unpinned"]  # unpinned: full mode, on a branch without the fast-mode pins
+
 _CHECK_OF = {method: check for check, (_, method) in TORCH_TESTS.items()}
 _AXES = rf"(?P<device>{'|'.join(DEVICES)}).(?P<dtype>{'|'.join(DTYPES)})"
 _TORCH_NAME = re.compile(rf"(?P<check>{'|'.join(_CHECK_OF)})_(?P<op>\w+)_{_AXES}")
@@ -59,13 +61,16 @@ class LogReader:
     def __init__(
         self,
         results: Results,
-        mode: Literal["full", "fast"] | None,
+        mode: LogMode | None,
         device: str,
         ops: Callable[[], Iterable[str]],
     ) -> None:
-        self._mode, self._device, self._ops, self._alone = mode, device, ops, not results.sources
-        self._cases = {(c.op, c.check, c.device, c.dtype, c.mode): c for c in results.cases}
-        self._weakened = {case for m in results.markers if m.action == "fast_mode" for case in m.covers}
+        self._mode: Literal["full", "fast", ""] = "full" if mode == "unpinned" else mode or ""
+        self._device, self._ops, self._alone = device, ops, not results.sources
+        # Whatever mode the job ran in, a pinned case ran in fast mode.
+        pins = [m for m in results.markers if m.action == "fast_mode" and m.candidate and mode != "unpinned"]
+        pinned = {case for marker in pins for case in marker.covers}
+        self._cases = {(c.op, c.check, c.device, c.dtype, c.mode): c for c in results.cases if c.id not in pinned}
         self._nodes: dict[str, set[str]] = defaultdict(set)
         for case in results.cases:
             if not case.check:
@@ -117,8 +122,7 @@ class LogReader:
         name, around = _split(test)
         if nodes := [node for node in self._nodes.get(name, ()) if _same_place(node, test)]:
             case = self._cases.get((nodes[0], "", self._device, "", "")) if len(nodes) == 1 else None
-            fits_mode = self._mode == "full" or (self._mode and case and case.id not in self._weakened)
-            return case if case and fits_mode else self._loose(nodes[0], "", self._device, "")
+            return case if case and self._mode else self._loose(nodes[0], "", self._device, "")
         found = _TORCH_NAME.fullmatch(name) or _OUR_NAME.fullmatch(name)
         # Other classes, such as those for modules and dynamo, have methods of the same names.
         if not found or (found.re is _TORCH_NAME and around and "Gradients" not in around[-1]):
@@ -127,12 +131,12 @@ class LogReader:
         if found.re is _TORCH_NAME:
             op = self._op_names.get(op, op)
         key = op, check, found["device"], found["dtype"]
-        return (self._mode and self._cases.get((*key, self._mode))) or self._loose(*key)
+        return self._cases.get((*key, self._mode)) or self._loose(*key)
 
     def _loose(self, op: str, check: str, device: str, dtype: str) -> Case:
         """A case that only the tables show: no marker covers it."""
         name = "-".join([check, op, device, dtype]) if check else op
-        return Case(id=f"{name} (log)", op=op, check=check, device=device, dtype=dtype, mode=self._mode or "")
+        return Case(id=f"{name} (log)", op=op, check=check, device=device, dtype=dtype, mode=self._mode)
 
     @cached_property
     def _op_names(self) -> dict[str, str]:

@@ -12,11 +12,12 @@ from types import ModuleType
 
 import pytest
 
+from gradaudit.markers.branches import branch_of, branches_using
 from gradaudit.markers.removal import removable
 from gradaudit.markers.source import Source, span
 from gradaudit.markers.suite.edit import METHOD, PARAMETER, functions, is_param, parameter_lists
-from gradaudit.markers.suite.find import Found, Function
-from gradaudit.markers.suite.lift import TAG
+from gradaudit.markers.suite.find import Found, Function, function_of
+from gradaudit.markers.suite.lift import TAG, dormant
 from gradaudit.markers.users import exports
 from gradaudit.names import summarize
 from gradaudit.results.model import About, Marker
@@ -68,7 +69,7 @@ class Coverage:
             axes=tuple(axes),
             joint_axes=False,
             gradients=not self.gradient_tests.isdisjoint(cases),
-            obstacle=self._obstacle(source, path, found) if candidate else "",
+            obstacle=self._obstacle(source, path, found, number) if candidate else "",
         )
 
     def _stays_skipped(self, case: str, found: Found) -> bool:
@@ -77,7 +78,7 @@ class Coverage:
             path, other = self._sources.found[number]
             if other.form == "pin" or (other.about is About.TIME and number in self._gradients):
                 continue
-            if other.always or (other.is_mark and other.name == found.name and not other.name.endswith("skipif")):
+            if other.always or (other.is_mark and other.name == found.name and "skip" not in other.name):
                 return True
             if other.about is About.TIME:  # lifted for the scan, but it will stay
                 self.pinned_elsewhere[case] = f"{self._project.name(path)}:{other.node.lineno} holds it too"
@@ -103,13 +104,17 @@ class Coverage:
             for names, written in lists.items()
         }
 
-    def _obstacle(self, source: Source, path: Path, found: Found) -> str:
+    def _obstacle(self, source: Source, path: Path, found: Found, number: int) -> str:
+        if number in dormant:
+            return "does not skip here; scan in the environment that it is meant for"
         if not removable(source, found.node):
             return "is written in a way that cannot be edited safely"
         if path not in self._seen:
             return "its own file was not collected; scan a path that includes it"
         if user := self._unseen_user(source, path, found):
             return f"{user} may use it too, and was not collected; scan a path that includes it"
+        if place := next(self._unrun(source, path, found), None):
+            return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.
         if not found.is_mark and isinstance(found.scope, Function) and self._is_referred_to(found.scope.name):
             return f"other code uses {found.scope.name}, and would change too"
@@ -123,6 +128,24 @@ class Coverage:
             unseen = (file for file in files if self._sources.is_test_file(file) and file not in self._seen)
             if file := next(unseen, None):
                 return self._project.name(file)
+        users = (self._project.unseen_user(*name, self._seen) for name in self._carriers(source, path, found))
+        return next(filter(None, users), None)
+
+    def _unrun(self, source: Source, path: Path, found: Found) -> Iterator[str]:
+        """Where tests under the marker may be defined on another machine, as after `if has_extension:`."""
+        inside = () if isinstance(found.scope, Function) or found.form == "param" else ast.walk(found.scope)
+        tests = (n for n in inside if isinstance(n, Function | ast.ClassDef) and n.name.lower().startswith("test"))
+        branches = [(path, source, branch_of(source, test)) for test in tests]
+        for name, _ in self._carriers(source, path, found):
+            for file in self._mentions.get(name, ()):
+                user = self._project.source(file)
+                branches += [(file, user, branch) for branch in branches_using(user, [name])]
+        for file, user, branch in branches:
+            if branch and not function_of(user, branch) and (file, getattr(branch, "name", "")) not in self._defined:
+                yield f"{self._project.name(file)}:{branch.lineno}"
+
+    def _carriers(self, source: Source, path: Path, found: Found) -> list[tuple[str, Path]]:
+        """The names that carry the marker, subclasses included, each with its file."""
         names = [(name, path) for name in exports(source, found.node)]
         namespace = vars(self._modules[path]) if path in self._modules else {}
         classes = [cls for name, _ in names if inspect.isclass(cls := namespace.get(name))]
@@ -130,11 +153,17 @@ class Coverage:
             classes += type.__subclasses__(cls)
             if home := getattr(sys.modules.get(cls.__module__), "__file__", None):
                 names.append((cls.__name__, Path(home).resolve()))
-        return next(filter(None, (self._project.unseen_user(*name, self._seen) for name in names)), None)
+        return names
 
     def _is_referred_to(self, name: str) -> bool:
-        sources = map(self._project.source, self._mentions.get(name, ()))
-        return any(name in s.uses or any(getattr(node, "attr", "") == name for node in s.parents) for s in sources)
+        return any(name in self._project.source(path).mentions for path in self._mentions.get(name, ()))
+
+    @cached_property
+    def _defined(self) -> set[tuple[Path, str]]:
+        """The classes and functions that gave tests, by file and name."""
+        places = {(item.path, item.nodeid.partition("[")[0]) for item in self._items.values()}
+        resolved = {path: path.resolve() for path in {path for path, _ in places}}
+        return {(resolved[path], name) for path, node in places for name in node.split("::")[1:]}
 
     @cached_property
     def _modules(self) -> dict[Path, ModuleType]:

@@ -18,11 +18,12 @@ import torch
 
 from gradaudit.markers.suite.lift import TAG, reached
 from gradaudit.names import InputError, summarize
-from gradaudit.results.model import About, Case, Outcome, TargetSpec, suite_case_id
+from gradaudit.results.model import LEAKY, About, Case, Outcome, TargetSpec, suite_case_id
 from gradaudit.run.process import SCRATCH
 from gradaudit.targets.imports import Hook, Overlay
 from gradaudit.targets.inventory import Inventory, Ran, State, Target
 from gradaudit.targets.project import Project
+from gradaudit.targets.settings import settings
 from gradaudit.targets.suite.coverage import Coverage, tags
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.targets.timing import describe, torch_release
@@ -62,6 +63,7 @@ class Suite:
             args += options if early_config.pluginmanager.has_plugin(plugin) else []
         home = Path(self._spec.name).resolve()
         project = Project(home if home.is_dir() else home.parent, early_config.rootpath.resolve(), self._overlay)
+        self.project = project
         self._sources = SuiteSources(project, self._overlay, early_config, self._spec.slow_marks, self._lifted)
         early_config.addinivalue_line("markers", f"{TAG}(number): ties a test to a marker during a scan")
         Hook(self._sources.code, {}).install()
@@ -96,6 +98,11 @@ class Suite:
         self._selected = set(session.items)
         self._serve(self)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        self._after_set_up = settings()
+        return (yield)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
@@ -123,7 +130,7 @@ class Suite:
         listed = coverage.gradient_tests.union(*(marker.covers for marker in markers))
         items = {case: item for case, item in self._items.items() if case in listed}
         left_out = {case: "deselected by pytest's options" for case in items if items[case] not in self._selected}
-        project = self._sources.project
+        project = self.project
         return Inventory(
             "suite",
             torch_release(),
@@ -162,7 +169,12 @@ class Suite:
         item, self._outcomes = self._items[case.id], []
         reached.clear()
         self._own_timeout, start = math.inf, time.perf_counter()
+        before = self._after_set_up = settings()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        # What its fixtures set, they set for other tests too; and a test that is only pinned has always run.
+        leaks = [name for name, now in settings().items() if now not in (before[name], self._after_set_up[name])]
+        if leaks and any(self._sources.found[number][1].form != "pin" for number in tags(item)):
+            self._outcomes.append(Ran(Outcome.SKIPPED, f"{LEAKY}: it leaves {leaks[0]} changed"))
         if time.perf_counter() - start > self._own_timeout:
             self._outcomes.append(Ran(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
         for number in sorted(tags(item) - reached):
