@@ -129,13 +129,15 @@ def _decide_group(group: list[Marker], evidence: Evidence, policy: Policy) -> li
             bound = set(_narrowest(marker, cases, {case for case in cases if fits[case] is Fit.TOO_SLOW})[1])
             missing = tuple(case for case in missing if case not in bound)  # the others stay held in any case
             note = f"frees {len(enables)} of {len(cases)} cases"
+            if all(ours[case] is Fit.FITS for case in cases if case in held):
+                note += ", and the rest fit with gradaudit's checker"
             return Decision(marker, Verdict.NARROW, note, enables, narrowed[marker.key][0], missing)
         slow = any(fits[case] is Fit.TOO_SLOW for case in cases)
         if (slow or (too_slow and swappable)) and all(ours[case] in _FINE for case in cases):
             enables = tuple(case for case in cases if swappable and ours[case] is Fit.FITS)
             return Decision(marker, Verdict.SWITCH, enables=enables)
         if slow:
-            return Decision(marker, Verdict.KEEP, _ours_so_far([ours[case] for case in cases]))
+            return Decision(marker, Verdict.KEEP, _ours_so_far({case: ours[case] for case in cases}, evidence))
         if missing:
             return Decision(marker, Verdict.UNPROVEN, missing=missing)
         other = next(m for m in group if m is not marker and not m.covers.keys().isdisjoint(cases))
@@ -148,10 +150,13 @@ def _decide_group(group: list[Marker], evidence: Evidence, policy: Policy) -> li
     return [replace(verdict(marker), idle=idle(marker)) for marker in group]
 
 
-def _ours_so_far(fits: list[Fit]) -> str:
-    if Fit.FITS in fits and Fit.TOO_SLOW not in fits:
-        return f"{fits.count(Fit.FITS)} of {len(fits)} cases fit with gradaudit's checker; the rest did not run"
-    return ""
+def _ours_so_far(ours: dict[str, Fit], evidence: Evidence) -> str:
+    fits = list(ours.values())
+    if Fit.FITS not in fits or Fit.TOO_SLOW in fits:
+        return ""
+    whys = (evidence.cases[case].message for case, fit in ours.items() if fit is Fit.UNKNOWN)
+    why = next((f" ({why})" for why in whys if why), "")
+    return f"{fits.count(Fit.FITS)} of {len(fits)} cases fit with gradaudit's checker; the rest did not run{why}"
 
 
 def _narrowest(marker: Marker, cases: list[str], held: Collection[str]) -> tuple[dict[str, list[str]], list[str]]:

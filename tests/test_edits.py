@@ -98,6 +98,18 @@ SUITE_EDITS = {
         "import pytest\n@pytest.mark.x\n@pytest.mark.slow  # values from ref.m\ndef test_a(): pass\n",
         "import pytest\n@pytest.mark.x\n# values from ref.m\ndef test_a(): pass\n",
     ),
+    "a pin's comment at the end of a shared line": (
+        "import torch\ndef test_a():\n    torch.autograd.gradcheck(\n        f, fast_mode=True, s='#'  # too slow\n    )\n",
+        "import torch\ndef test_a():\n    torch.autograd.gradcheck(\n        f, s='#'\n    )\n",
+    ),
+    "a wrapper that only held the mark": (
+        "from pytest import mark, param\n@mark.parametrize('a, b', [\n    param(1, 2, marks=mark.skip),  # too slow\n])\ndef test_a(a, b): pass\n",
+        "from pytest import mark\n@mark.parametrize('a, b', [\n    (1, 2),\n])\ndef test_a(a, b): pass\n",
+    ),
+    "a wrapper that a one-element tuple of names needs": (
+        "import pytest\n@pytest.mark.parametrize(('a',), [pytest.param(1, marks=pytest.mark.slow)])\ndef test_a(a): pass\n",
+        "import pytest\n@pytest.mark.parametrize(('a',), [pytest.param(1)])\ndef test_a(a): pass\n",
+    ),
     "an import that only it used goes": (
         "import os\nimport pytest\nimport torch\n\n@pytest.mark.skipif(\n    os.getenv('CI'), reason='slow'\n)\ndef test_a(): pass\n",
         "import torch\n\ndef test_a(): pass\n",

@@ -106,6 +106,21 @@ SUITE = {
         @pytest.mark.skipif(os.environ.get("IN_ANOTHER_JOB") != "1", reason="too slow")
         def test_skips_here(): check()
 
+        def test_gate():
+            if not os.environ.get("RUN_SLOW"):
+                pytest.skip("too slow")
+            check()
+
+        def test_open_gate():
+            if os.environ.get("SKIP_SLOW"):
+                pytest.skip("too slow")
+            check()
+
+        @slow
+        def test_confesses():
+            "Fails now and then on CI."
+            check()
+
         @slow
         class TestPartly:
             def test_small(self): check()
@@ -178,6 +193,9 @@ def test_verdicts_in_a_suite(scanned):
         "test_leaves_a_setting": "unproven",
         "test_skips_elsewhere": "unproven",
         "test_skips_here": "remove",
+        "test_gate": "remove",
+        "test_open_gate": "unproven",
+        "test_confesses": "ignored",
         "TestPartly": "unproven",
         "Shared.test_shared": "unproven",
         "Optional.test_optional": "unproven",

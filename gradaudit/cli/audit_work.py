@@ -134,6 +134,7 @@ def list_markers(spec: TargetSpec, selection: Selection) -> None:
     terminal.show(marker_list(results), most_rows=None)
     for line in (*(f"Could not collect {problem}" for problem in results.problems), *wording.census(results)):
         terminal.say(line)
+    terminal.show_steps(wording.hints(results))
 
 
 def report(
@@ -144,6 +145,7 @@ def report(
     command: str,
     finish: Finish,
 ) -> int:
+    files = [path / output.RESULTS if path.is_dir() else path for path in files]
     saved = {str(path): store.load(path) for path in files if kind_of(path) == "results"}
     nothing = Results(
         kind="torch",

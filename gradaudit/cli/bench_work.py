@@ -44,7 +44,7 @@ def bench(spec: TargetSpec, axes: Axes, effort: Effort, out: Path, command: str)
 
 
 def compare(before_path: Path, after_path: Path, min_change: float) -> int:
-    before, after = model.load(before_path), model.load(after_path)
+    before, after = (model.load(path / RESULTS if path.is_dir() else path) for path in (before_path, after_path))
     changes = judge(before, after, min_change)
     regressed = any(change.verdict.regression for change in changes)
     shared = shared_cases(before, after)

@@ -43,7 +43,10 @@ Ops = Annotated[list[str] | None, repeatable("--ops", "GLOB", "Only these ops or
 Checks = Annotated[list[str] | None, repeatable("--check", "NAME", "Only this check, such as gradgrad.")]
 Dtypes = Annotated[list[str] | None, repeatable("--dtype", "NAME", "Default: float64 and complex128.")]
 Devices = Annotated[list[str] | None, repeatable("--device", "NAME", "cpu or cuda. Default: those present.")]
-SlowMarks = Annotated[list[str] | None, repeatable("--slow-mark", "NAME", "Another pytest mark that means slow.")]
+SlowMarks = Annotated[
+    list[str] | None,
+    repeatable("--slow-mark", "NAME", "Another pytest mark that means slow; fast_mode for pins with no comment."),
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, max=1024, help="CPU workers. Default: one per core.")]
 Memory = Annotated[str, typer.Option(metavar="SIZE", help="The memory that one case may take.")]

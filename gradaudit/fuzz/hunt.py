@@ -173,7 +173,7 @@ def follow(seat: Seat, terms: Terms, lead: Lead, *, write: bool) -> Followed:
                 return Followed(lead, again)
             for case in dict.fromkeys([_shrunk(seat, terms, runner, again), again]):
                 runner.renew()
-                arguments = terms.spec, case.example, case.verdict.fault, terms.timeout, terms.folder
+                arguments = terms.spec, case.example, case.verdict, terms.timeout, terms.folder
                 with suppress(WorkerLost):
                     if written := runner.call(f"{_WORK}:reproduce", *arguments, seconds=terms.timeout + _START_UP):
                         return Followed(lead, case, *written)

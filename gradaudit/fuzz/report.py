@@ -76,7 +76,7 @@ def _findings(record: Record, *, full: bool) -> list[Table]:
         ]
         if full:
             return Table(title, [*header, "Examples"], rows, numbers_from=len(header))
-        return Table(title, header[:5], [[*row[:4], shorten(row[4], 70)] for row in rows])
+        return Table(title, [*header[:5], "File"], [[*r[:4], shorten(r[4], 70), r[6].rpartition("/")[2]] for r in rows])
 
     chosen = {tally.op for tally in record.tallies}
     gone = [finding for finding in having(record, "gone") if full or finding.fault.op in chosen]

@@ -58,8 +58,8 @@ class Writer:
         size = sum(map(_differentiable_bytes, [*self._example.args, *dict(self._example.kwargs).values()])) // 8
         return bodies.candidates(self._fault, self._op.checks, size)
 
-    def source(self, body: bodies.Body, folder: Path) -> str:
-        """The text of a file that stands in `folder`."""
+    def source(self, body: bodies.Body, folder: Path, message: str = "") -> str:
+        """The text of a file that stands in `folder`. A mismatch's message goes in it, for the wrong entry."""
         setup, call = self._call(folder)
         listed = ", ".join(self._inputs)
         kept = ", ".join(f"outputs[{index}]" for index in self._kept or ())
@@ -73,7 +73,9 @@ class Writer:
         used = set(re.findall(r"\w+(?=[.(])", re.sub(r'"(?:[^"\\]|\\.)*"', "", code)))
         imports = ["\n".join(line for name, line in group.items() if name in used) for group in _IMPORTS]
         title = textwrap.fill(_text(f"{self._fault.op}: {bodies.summary(self._fault)}")[1:-1], _WIDTH - 8)
-        head = f'"""{title}.\n\nFound by `gradaudit fuzz` with torch {torch.__version__}.\n"""'
+        lines = message.partition("\n  derivative:")[0].splitlines()[1:] * (self._fault.kind == "mismatch")
+        entry = "".join(f"{_text(line.strip()[: _WIDTH - 8])[1:-1]}\n" for line in lines) + "\n" * bool(lines)
+        head = f'"""{title}.\n\n{entry}Found by `gradaudit fuzz` with torch {torch.__version__}.\n"""'
         return "\n\n".join([head, *filter(None, imports), code]) + "\n"
 
     def _name(self, value: Dense | Borrowed) -> str:

@@ -87,10 +87,11 @@ def provoke(database: Database, example: Example, device: str, repeats: int) -> 
 
 
 def reproduce(
-    database: Database, spec: TargetSpec, example: Example, fault: Fault, timeout: float, folder: Path
+    database: Database, spec: TargetSpec, example: Example, verdict: Verdict, timeout: float, folder: Path
 ) -> tuple[str, str] | None:
     """The first pytest file for `folder` that does fail, and the call in a line."""
-    op = subject(database, example.op)
+    op, fault = subject(database, example.op), verdict.fault
+    assert fault
     writer = reproduction.Writer(op, spec, example, fault, timeout)
     with TemporaryDirectory(dir=os.environ[SCRATCH]) as scratch:
         for body in writer.candidates():
@@ -98,7 +99,7 @@ def reproduce(
             draft.write_text(writer.source(body, draft.parent), "utf-8")
             tell(None)
             if _fails(draft, fault):
-                return writer.source(body, folder), op.call(example, "cpu").describe()
+                return writer.source(body, folder, verdict.message), op.call(example, "cpu").describe()
     return None
 
 

@@ -65,6 +65,7 @@ _CLAUSE_END = re.compile(
 _WRAPPED = re.compile(
     r"(?m)(^.{60,}|\b(?:a|an|the|is|are|to|of|on|in|for|with|too|very|needs|takes|runs))\n(?=[a-z\d])"
 )
+_TROUBLE = _words(r"flak\w* | fail\w* | intermittent\w* | sporadic\w* | segfault\w* | hangs | oom | out[ ]of[ ]memory")
 _SELECTION = re.compile(r"""-m[ =]*["']*not \w+""")
 _HEDGE_OR_LIMIT = _words(r"""
     can | may | might | not | fast\w* | quick\w* | short | under | within | less | limit\w* | time-?outs?
@@ -109,6 +110,15 @@ def _is_only_time(clause: str) -> bool:
         before, after = clause[: time.start()], _TIME.sub("", clause[time.end() :])
         return bool(_NOTHING_MORE.fullmatch(after)) and not _ASIDE.search(_THAT.sub("", before))
     return bool(_NO_REASON.fullmatch(clause))
+
+
+def mentions_time(text: str) -> bool:
+    return bool(_TIME.search(_plain(text)))
+
+
+def trouble_in(docstring: str) -> str:
+    """The line in which a test says of itself that it is unreliable."""
+    return next((line.strip() for line in docstring.splitlines() if _TROUBLE.search(line)), "")
 
 
 def describes_slow_tests(description: str) -> bool:

@@ -82,7 +82,7 @@ def _whole_lines(source: Source, node: Node, end: int) -> Edit | None:
     rest = _REST_OF_LINE.match(source.text, end)
     if not rest or source.before(node).strip() not in ("", "@"):
         return None
-    if not isinstance(node, ast.stmt | ast.alias) and not says_nothing_else(source.comment_after(node)):
+    if not isinstance(node, ast.stmt | ast.alias) and not says_nothing_else(source.comment_after(source.end(node))):
         start = source.starts[node.lineno - 1] + len(source.indent(node.lineno))
         return Edit(start, source.text.index("#", end))  # the comment stays, on a line of its own
     return Edit(source.starts[node.lineno - 1], rest.end())

@@ -15,7 +15,8 @@ from gradaudit.results.model import Span
 
 Node = ast.expr | ast.stmt | ast.keyword | ast.alias
 
-_TRAILING_COMMENT = re.compile(r"(?:[ \t]*,)?([ \t]*#[^\r\n]*)")
+_STRING = r"""'(?:[^'\\\r\n]|\\.)*'|"(?:[^"\\\r\n]|\\.)*\""""
+_TRAILING_COMMENT = re.compile(rf"""(?:[^#'"\r\n]|{_STRING})*?([ \t]*#[^\r\n]*)""")
 _PRAGMA = re.compile(r"#\s*(?:noqa|type:|pylint:|pyright:|pyrefly:|fmt:|ruff:|pragma:|-\*-|!|[-=#*~ ]*$)")
 
 
@@ -71,7 +72,7 @@ class Source:
     @cached_property
     def by_span(self) -> dict[Span, Node]:
         """The nodes that can be markers."""
-        kinds = ast.Call | ast.Name | ast.Attribute | ast.keyword | ast.Raise
+        kinds = ast.Call | ast.Name | ast.Attribute | ast.keyword | ast.Raise | ast.If
         return {span(node): node for node in self.parents if isinstance(node, kinds)}
 
     @cached_property
@@ -171,14 +172,16 @@ class Source:
             tokens = tokenize.generate_tokens(io.StringIO(f"({code}\n)", newline=None).readline)
             found += [token.string for token in tokens if token.type == tokenize.COMMENT]
         above = self.comment_above(owner) if owner else ""
-        return "\n".join(filter(None, [above, _comment_text(found), self.comment_after(node)]))
+        return "\n".join(filter(None, [above, _comment_text(found), self.comment_after(self.end(node))]))
 
-    def trailing_comment(self, node: Node) -> re.Match[str] | None:
-        return _TRAILING_COMMENT.match(self.text, self.end(node))
+    def trailing_comment(self, offset: int) -> Edit:
+        """Deletes the comment that ends the line, looking from a place outside any string."""
+        found = _TRAILING_COMMENT.match(self.text, offset)
+        return Edit(*found.span(1)) if found else Edit(0, 0)
 
-    def comment_after(self, node: Node) -> str:
-        found = self.trailing_comment(node)
-        return _comment_text([found[1]]) if found else ""
+    def comment_after(self, offset: int) -> str:
+        start, end, _ = self.trailing_comment(offset)
+        return _comment_text([self.text[start:end]])
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
         """The file after the edits. Deletions may overlap; every other byte stays as it is."""

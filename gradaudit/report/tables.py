@@ -79,8 +79,9 @@ class Tables:
             if row.outcome is Outcome.PASS and not row.check and row.full_checks == row.fast_checks == 0:
                 found[row.id] = Own("no gradient check ran")
             elif row.outcome is Outcome.PASS and not row.check and row.zero_checks:
-                found[row.id] = Own(f"the Jacobian was all zero in {count(row.zero_checks, 'check')}")
-        return Table("Passes that prove nothing about gradients", ["Case", "Why"], list(found.items()))
+                checks = count((row.full_checks or 0) + (row.fast_checks or 0), "check")
+                found[row.id] = Own(f"the Jacobian was all zero in {row.zero_checks:,} of {checks}")
+        return Table("Passes that may prove little", ["Case", "Why"], list(found.items()))
 
     def times(self) -> Iterator[Table]:
         groups: dict[tuple[int, str, str, Engine], dict[str, Measurement]] = defaultdict(dict)

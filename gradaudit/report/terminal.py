@@ -1,7 +1,7 @@
 """What the terminal shows. Piped output is plain lines: no colour, no boxes, no progress bar."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -113,7 +113,13 @@ def show_conclusion(conclusion: Conclusion, out: Path, applied: bool) -> None:
     if applied:
         say(f"Applied the patch to {count(len(conclusion.unskip), 'file')}.")
     say(f"The report is {out / output.REPORT}")
-    for sentence, command in wording.next_steps(conclusion, out, applied):
+    if (out / output.CHART).exists():
+        say(f"The chart is {out / output.CHART}")
+    show_steps(wording.next_steps(conclusion, out, applied))
+
+
+def show_steps(steps: Iterable[tuple[str, str]]) -> None:
+    for sentence, command in steps:
         say(sentence)
         _print(f"    {printable(command)}")
 

@@ -17,6 +17,7 @@ from gradaudit.scan.conclude import Conclusion
 from gradaudit.scan.session import FILTERED, NO_GPU
 from gradaudit.targets.load import BUILT_IN
 
+_NEAR = 2 / 3  # of the budget: a busy machine could take a case over it
 _STOPPED = "stopped at a smaller budget"
 _ONLY_OURS = "not measured with torch's checker"
 _NOT_MEASURED = "not measured"
@@ -29,6 +30,9 @@ def note(decision: Decision, results: Results, evidence: Evidence) -> str:
         held = [case for case in decision.marker.covers if case not in decision.enables]
         tests = summarize([case.rpartition("::")[2] for case in held])
         parts.append(f"stays on {tests if results.kind == 'suite' else ' and '.join(kept)}")
+    if decision.verdict.frees:
+        rows = (evidence.worst(case, Engine.TORCH) for case in decision.enables)
+        parts.append("near the budget" * any(row and row.worst > _NEAR * results.policy.budget for row in rows))
     gaps = Counter(_gap(case, evidence) for case in decision.missing)
     parts += [f"no evidence for {count(number, 'case')} ({why})" for why, number in gaps.most_common(3)]
     return "; ".join(filter(None, parts))
@@ -60,13 +64,18 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
         yield f"Read {count(len(measured), 'test')} from CI logs."
         return
     edits = conclusion.edits
-    freed = count(len({case for decision in edits for case in decision.enables}), "case")
+    freed = {case for decision in edits for case in decision.enables}
     added = added_seconds(edits, conclusion.evidence)
     if edits:
-        yield f"{count(len(edits), 'marker')} can go or shrink. That brings back {freed}, and adds {added:.2f} s to CI."
+        one_thread = all(machine.threads == 1 for machine in results.environments.values())
+        cost = f"adds {added:.2f} s to CI" + " on one thread" * one_thread
+        gain = f"brings back {count(len(freed), 'case')}"
+        yield f"{count(len(edits), 'marker')} can go or shrink. That {gain}, and {cost}."
+        if fast := sum(map(conclusion.evidence.stayed_fast, freed)):
+            yield f"{fast:,} of those ask for fast mode; `pytest --gradaudit` checks them in full."
     elif not any(marker.candidate and marker.in_scope for marker in results.markers):
         yield "No time marker holds back a selected gradient check."
-        if results.kind == "suite":
+        if results.kind == "suite" and not results.hints:
             yield "If a mark of yours means slow, name it with --slow-mark."
         if not measured:
             yield "To time the checks that no marker holds back, add --all."
@@ -87,6 +96,7 @@ def method(results: Results) -> Iterator[str]:
     devices = " and ".join(device for device in ("cpu", "cuda") if device in policy.ci_devices)
     if results.kind == "suite":
         yield f"The verdicts cover the tests that pytest collected here, on {devices}, and no others."
+        yield "A mark counts as holding its tests back, wherever and whether CI acts on it."
     else:
         yield f"The verdicts are for a CI that runs on {devices}."
     if outside := sum(not marker.in_scope for marker in results.markers):
@@ -110,6 +120,12 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
         if conclusion.switch:
             sentence = "Run the slow ones with gradaudit's checker, for which CI must install it and use pytest:"
             yield sentence, shlex.join([*git, str(folder / output.SWITCH)])
+    wrong = (row for row in results.cases if row.outcome is Outcome.FAIL and row.engine is Engine.TORCH)
+    if out and (row := next((row for row in wrong if "Jacobian" in row.message), None)):
+        which = ["--ops", row.op, *["--check", row.check] * bool(row.check)]
+        options = [*which, "--all", "--engine", "gradaudit", "--out", str(out / "failure")]
+        yield "To see which entry of a Jacobian is wrong:", _scan(results, *options)
+    yield from hints(results) if out else ()
     open_ones = conclusion.having(Verdict.NARROW, Verdict.UNPROVEN)
     gaps = {_gap(case, conclusion.evidence) for decision in open_ones for case in decision.missing}
     if NO_GPU in gaps and applied:  # the saved results are about sources that are gone
@@ -126,6 +142,12 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
         yield "To measure the rest:", _scan(results, "--ci-devices", ",".join(results.policy.ci_devices))
     if any(gap.startswith(("skipped", "deselected")) for gap in gaps):
         yield "Scan again where the skipped tests can run, and merge with `gradaudit report`:", _scan(results)
+
+
+def hints(results: Results) -> Iterator[tuple[str, str]]:
+    for hint in results.hints:
+        marked = _scan(results, "--slow-mark", hint.slow_mark)
+        yield hint.sentence, shlex.join(["gradaudit", "scan", hint.target]) if hint.target else marked
 
 
 def _scan(results: Results, *options: str) -> str:

@@ -179,6 +179,14 @@ class Shard(Struct, frozen=True, order=True):
     count: Annotated[int, Meta(le=MAX_SHARDS)]
 
 
+class Hint(Struct, frozen=True):
+    """Another scan that may find more."""
+
+    sentence: str
+    target: str = ""
+    slow_mark: str = ""
+
+
 class Results(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     kind: Kind
@@ -191,6 +199,7 @@ class Results(Struct, frozen=True, kw_only=True):
     complete: bool = False
     shards: tuple[Shard, ...] = ()  # the parts that are here; empty for a whole scan
     problems: tuple[str, ...] = ()  # files that could not be read or collected
+    hints: tuple[Hint, ...] = ()
     environments: dict[str, Environment] = {}
     markers: list[Marker]
     cases: list[Measurement]  # a known case with no measurement has one row, as `not_run`

@@ -61,6 +61,7 @@ def _as_results(spec: TargetSpec, inventory: Inventory) -> Results:
         sources=inventory.sources,
         policy=Policy(ci_devices=collected) if inventory.kind == "suite" else Policy(),
         problems=inventory.problems,
+        hints=inventory.hints,
         markers=inventory.markers,
         cases=cases,
     )

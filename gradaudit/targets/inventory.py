@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from gradaudit.results.model import Case, Kind, Marker, Outcome
+from gradaudit.results.model import Case, Hint, Kind, Marker, Outcome
 from gradaudit.targets.project import Project
 
 
@@ -25,6 +25,7 @@ class Inventory:
     markers: list[Marker]
     unavailable: dict[str, str] = field(default_factory=dict)  # case -> why this scan cannot run it
     problems: tuple[str, ...] = ()
+    hints: tuple[Hint, ...] = ()
 
 
 class Ran(NamedTuple):

@@ -2,15 +2,19 @@
 
 import ast
 import json
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
-from gradaudit.markers.reasons import says_nothing_else
+from gradaudit.markers.reasons import classify
 from gradaudit.markers.removal import append_arguments, reason_comment, remove
-from gradaudit.markers.source import Edit, Node, Source, elements, keyword
+from gradaudit.markers.source import Edit, Node, Source, elements, keyword, span
 from gradaudit.markers.suite.find import Function, function_of, scope_of, statement_of
 from gradaudit.markers.suite.resolve import Resolver
+from gradaudit.results.model import About
 
 METHOD = "method"
 PARAMETER = "parameter "
@@ -65,17 +69,19 @@ class Editor:
 
     def edits(self) -> list[Edit]:
         params = [edit for key, marks in self._on_params.items() for edit in self._mark_param(*key, marks)]
-        return [*remove(self.source, self._gone, self._comment_stays), *params, *self._edits]
+        bare = {node: edits for node in self._gone if (edits := self._unwrapped(node))}
+        gone = remove(self.source, [node for node in self._gone if node not in bare], self._comment_stays)
+        return [*gone, *chain.from_iterable(bare.values()), *params, *self._edits]
 
     def remove(self, node: Node) -> None:
+        self._edits += self._comment_after(node)
         if isinstance(node, ast.keyword):
             statement = statement_of(self.source, node)
             self._edits.append(reason_comment(self.source, statement.lineno))
-            self._edits += self._comment_after(statement)
+            self._edits += [*self._comment_after(statement, start=True), *self._comment_after(statement)]
             if not calls_torch_directly(self.source, node):
                 self._replace(node.value, "False")
                 self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))
-                self._edits += self._comment_after(node)
                 return
         self._gone.append(node)
 
@@ -106,7 +112,7 @@ class Editor:
     def switch(self, node: Node) -> None:
         mark = f"{self._pytest()}.mark.gradaudit"
         parent = self.source.parents[node]
-        if isinstance(node, ast.keyword | ast.Raise) or isinstance(parent, ast.Expr):
+        if isinstance(node, ast.keyword | ast.Raise | ast.If) or isinstance(parent, ast.Expr):
             function = function_of(self.source, node)
             assert function
             self.remove(node)
@@ -119,9 +125,32 @@ class Editor:
     def _replace(self, node: Node, code: str) -> None:
         self._edits.append(Edit(self.source.start(node), self.source.end(node), code))
 
-    def _comment_after(self, node: Node) -> list[Edit]:
-        text, found = self.source.comment_after(node), self.source.trailing_comment(node)
-        return [Edit(*found.span(1))] if found and text and says_nothing_else(text) else []
+    def _comment_after(self, node: Node, *, start: bool = False) -> list[Edit]:
+        """Deletes a comment that only says that something is slow, unless another marker on the line may need it."""
+        source = self.source
+        line, offset = (node.lineno, source.start(node)) if start else (span(node)[2], source.end(node))
+        alone = len(re.findall(r"\b(?:marks|fast_mode) ?=", source.lines[line - 1])) < 2
+        return (
+            [source.trailing_comment(offset)] if alone and classify(source.comment_after(offset)) is About.TIME else []
+        )
+
+    def _unwrapped(self, mark: Node) -> list[Edit]:
+        """`pytest.param(1, marks=mark)` to `1`, where the mark was all that the wrapper was for."""
+        source = self.source
+        call, scope = source.parents.get(source.parents[mark]), scope_of(source, mark)
+        if not isinstance(call, ast.Call) or not isinstance(scope, Function) or call.lineno != call.end_lineno:
+            return []
+        names = [names for names, values in parameter_lists(source, scope).items() if call in values]
+        decorator: Any = source.parents[source.parents[call]]
+        if not names or len(call.keywords) > 1 or any(call is element for element, _ in self._on_params):
+            return []
+        several = len(call.args) > 1
+        if not call.args or not (several or ("," not in names[0] and isinstance(decorator.args[0], ast.Constant))):
+            return []
+        before, after = source.start(call.args[0]), source.end(call.args[-1])
+        if "(" in source.text[source.end(call.func) + 1 : before] or ")" in source.text[after : source.start(mark)]:
+            return []
+        return [Edit(source.start(call), before, "(" * several), Edit(after, source.end(call), ")" * several)]
 
     def _decorate(self, function: Function, mark: str, comment: list[str]) -> None:
         if any(self.source.code(d) == mark.partition("#")[0].strip() for d in function.decorator_list):

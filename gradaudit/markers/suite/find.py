@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gradaudit.markers import reasons
@@ -16,6 +16,7 @@ from gradaudit.results.model import About
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = Function | ast.ClassDef | ast.Module
 
+PIN = "fast_mode"  # as a slow mark, it says that a pin needs no comment to be about time
 _MARK = "pytest.mark."
 _SKIPS = ("pytest.mark.skip", "unittest.skip", "unittest.case.skip")
 _CONDITIONAL_SKIPS = ("pytest.mark.skipif", "unittest.skipIf", "unittest.skipUnless")
@@ -26,7 +27,7 @@ _DEVICE = re.compile(r"cuda|gpu|device|dtype|backend|platform", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Found:
-    node: ast.expr | ast.keyword | ast.Raise
+    node: ast.expr | ast.keyword | ast.Raise | ast.If
     form: Literal["decorator", "pytestmark", "param", "body", "pin"]
     scope: Scope  # what it sits on or in
     name: str  # what it resolves to, such as `pytest.mark.slow`
@@ -85,9 +86,9 @@ class Finder:
             elif isinstance(node, ast.keyword) and node.arg == "marks":
                 scope = scope_of(self.source, node)
                 found += [self._mark(element, "param", scope) for element in elements(node.value)]
-            elif isinstance(node, ast.keyword) and node.arg == "fast_mode":
+            elif isinstance(node, ast.keyword) and node.arg == PIN:
                 found.append(self._pin(node))
-            yield from filter(None, found)
+            yield from map(_with_docstring, filter(None, found))
 
     def _mark(self, node: ast.expr, form: Literal["decorator", "pytestmark", "param"], scope: Scope) -> Found | None:
         name, home, call = self.resolver.meaning(self.source, node)
@@ -98,9 +99,8 @@ class Finder:
         text = self.resolver.text(home, given.value if given else next(iter(args[conditional:]), None))
         named_slow, doubtful, description = False, text is None, ""
         if conditional:
-            switch = self.resolver.switches(home, args[0]) if args else None
-            named_slow = "slow" in (switch or "").lower()
-            doubtful |= not switch or not re.search("env|slow", switch.lower()) or bool(_DEVICE.search(switch))
+            named_slow, unclear = self._condition(home, args[0] if args else None)
+            doubtful |= unclear
         elif name not in _SKIPS:
             mark = name.removeprefix(_MARK)
             if not self._is_slow(name):
@@ -127,9 +127,18 @@ class Finder:
             )
         return reasons.is_slow_name(last) and "slow" in last.lower()  # a decorator like torch's slowTest
 
+    def _condition(self, home: Source, test: ast.expr | None) -> tuple[bool, bool]:
+        """Whether it is a switch for slow tests by name, and whether it may be anything but such a switch."""
+        switch = ((test and self.resolver.switches(home, test)) or "").lower()
+        return "slow" in switch, not re.search("env|slow", switch) or bool(_DEVICE.search(switch))
+
     def _opening_skip(self, function: Function) -> Found | None:
-        body = function.body[ast.get_docstring(function) is not None :]
-        statement = body[0] if body else None
+        """On its own, or as all that an `if` does."""
+        statement = next(iter(function.body[ast.get_docstring(function) is not None :]), None)
+        gate = (
+            statement if isinstance(statement, ast.If) and len(statement.body) == 1 and not statement.orelse else None
+        )
+        statement = gate.body[0] if gate else statement
         call = statement.exc if isinstance(statement, ast.Raise) else getattr(statement, "value", None)
         if not isinstance(statement, ast.Expr | ast.Raise) or not isinstance(call, ast.Call):
             return None
@@ -138,19 +147,14 @@ class Finder:
             return None
         values = [*call.args, *(item.value for item in call.keywords if item.arg in ("reason", "msg"))]
         text = self.resolver.text(self.source, next(iter(values), None))
-        node = statement if isinstance(statement, ast.Raise) else call
+        node = gate or (statement if isinstance(statement, ast.Raise) else call)
         reason = reasons.join(text or "", self.source.comments(node))
-        about = _about(reason, named_slow=False, doubtful=text is None)
-        return Found(
-            node,
-            "body",
-            function,
-            name,
-            reason,
-            about,
-            always=not branch_of(self.source, node),
-            in_test=self._is_test(function),
-        )
+        named_slow, doubtful = self._condition(self.source, gate.test) if gate else (False, False)
+        about = _about(reason, named_slow, doubtful or text is None)
+        if gate and about is About.OTHER:
+            return None
+        always = not gate and not branch_of(self.source, node)
+        return Found(node, "body", function, name, reason, about, always=always, in_test=self._is_test(function))
 
     def _pin(self, node: ast.keyword) -> Found | None:
         function = function_of(self.source, node)
@@ -159,14 +163,19 @@ class Finder:
         statement = statement_of(self.source, node)
         if isinstance(statement, Function | ast.ClassDef):
             return None
-        around = self.source.comment_above(statement.lineno), self.source.comment_after(statement)
-        reason = reasons.join(*around, self.source.comments(node))
-        about = reasons.classify(reason)
-        return Found(node, "pin", function, "fast_mode", reason, about, in_test=self._is_test(function))
+        ends = map(self.source.comment_after, (self.source.start(statement), self.source.end(statement)))
+        reason = reasons.join(self.source.comment_above(statement.lineno), *ends, self.source.comments(node))
+        about = reasons.classify(reason, named_slow=PIN in self.conventions.slow_marks)
+        return Found(node, "pin", function, PIN, reason, about, in_test=self._is_test(function))
 
     def _is_test(self, function: Function) -> bool:
         fixture = any("fixture" in dotted(decorator) for decorator in function.decorator_list)
         return self.conventions.is_test(function.name) and not fixture and not function_of(self.source, function)
+
+
+def _with_docstring(found: Found) -> Found:
+    trouble = found.about is About.TIME and reasons.trouble_in(ast.get_docstring(found.scope) or "")
+    return replace(found, about=About.MIXED, reason=reasons.join(found.reason, trouble)) if trouble else found
 
 
 def _about(reason: str, named_slow: bool, doubtful: bool) -> About:

@@ -13,7 +13,7 @@ from gradaudit.markers.suite.find import Found
 from gradaudit.results.model import About, Span
 
 TAG = "gradaudit_marker"
-reached: set[int] = set()  # the lifted pins whose calls have run
+reached: set[int] = set()  # the lifted pins whose calls have run, and the lifted `if`s that would have skipped
 dormant: set[int] = set()  # the lifted skips whose conditions are false here
 _HERE = f"__import__('sys').modules['{__name__}']"
 
@@ -56,7 +56,9 @@ class _Tagger(ast.NodeTransformer):
         self.depth = 0
 
     def visit(self, node: ast.AST) -> object:
-        if isinstance(node, ast.expr | ast.keyword | ast.Raise) and (hit := self.at.get((type(node), span(node)))):
+        if isinstance(node, ast.expr | ast.keyword | ast.Raise | ast.If) and (
+            hit := self.at.get((type(node), span(node)))
+        ):
             return self._marker(node, *hit)
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             return self.generic_visit(node)
@@ -68,7 +70,7 @@ class _Tagger(ast.NodeTransformer):
             self.for_function = []
         return node
 
-    def _marker(self, node: ast.expr | ast.keyword | ast.Raise, number: int, marker: Found) -> object:
+    def _marker(self, node: ast.expr | ast.keyword | ast.Raise | ast.If, number: int, marker: Found) -> object:
         tag = _expression(f"__import__('pytest').mark.{TAG}({number})", node)
         lifted = self.lift and marker.about is About.TIME
         if marker.form in ("body", "pin"):
@@ -79,6 +81,8 @@ class _Tagger(ast.NodeTransformer):
                 options = {} if calls_torch_directly(self.source, marker.node) else {"fast_mode": False}
                 note = f"{_HERE}.reached.add({number}) or {options}"
                 return ast.keyword(None, _expression(note, node))
+            if isinstance(node, ast.If):
+                return ast.If(node.test, [ast.Expr(_expression(f"{_HERE}.reached.add({number})", node))], [])
             return ast.Pass() if isinstance(node, ast.Raise) else ast.Constant(None)
         assert isinstance(node, ast.expr)
         if lifted and marker.has_condition:

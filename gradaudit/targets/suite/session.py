@@ -1,5 +1,6 @@
 """A pytest session that collects a suite, then stays open to run single tests on request."""
 
+import ast
 import io
 import math
 import os
@@ -25,6 +26,7 @@ from gradaudit.targets.inventory import Inventory, Ran, State, Target
 from gradaudit.targets.project import Project
 from gradaudit.targets.settings import settings
 from gradaudit.targets.suite.coverage import Coverage, tags
+from gradaudit.targets.suite.hints import hints, require_marks
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.targets.timing import describe, torch_release
 
@@ -125,6 +127,7 @@ class Suite:
         if not self._items:
             why = f" {summarize(self._problems, most=1)}" if self._problems else ""
             raise InputError(f"pytest collected no tests from {self._spec.name}.{why}")
+        require_marks(self._sources, self._spec.slow_marks)
         coverage = Coverage(self._sources, self._items)
         markers = sorted(coverage.markers(), key=lambda marker: marker.key)
         listed = coverage.gradient_tests.union(*(marker.covers for marker in markers))
@@ -140,6 +143,7 @@ class Suite:
             markers,
             left_out | coverage.pinned_elsewhere,
             tuple(self._problems),
+            tuple(hints(self._sources, [items[case] for case in sorted(coverage.gradient_tests)], markers)),
         )
 
     def _case(self, case: str, item: pytest.Item) -> Case:
@@ -178,9 +182,9 @@ class Suite:
         if time.perf_counter() - start > self._own_timeout:
             self._outcomes.append(Ran(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
         for number in sorted(tags(item) - reached):
-            pin = self._sources.found[number][1]
-            if pin.form == "pin" and pin.about is About.TIME:
-                self._outcomes.append(Ran(Outcome.SKIPPED, f"the call at line {pin.node.lineno} did not run"))
+            marker = self._sources.found[number][1]
+            if marker.about is About.TIME and (marker.form == "pin" or isinstance(marker.node, ast.If)):
+                self._outcomes.append(Ran(Outcome.SKIPPED, f"the marker at line {marker.node.lineno} did not act here"))
         # A skipped subtest was not measured, so it outranks the pass of its parent.
         ranks = (Outcome.SKIPPED, Outcome.XFAIL)
         return min(

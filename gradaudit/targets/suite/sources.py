@@ -47,7 +47,7 @@ class SuiteSources:
     def _tagged(self, path: Path) -> CodeType | None:
         if not _MAY_HOLD_MARKERS.search(self._overlay.read(path)) or not (source := self._source(path)):
             return None
-        finder = Finder(source, Resolver(self._module), self._conventions())
+        finder = Finder(source, Resolver(self._module), self.conventions())
         found = dict(enumerate(finder.markers(), len(self.found)))
         if not found:
             return None
@@ -64,7 +64,7 @@ class SuiteSources:
         self._paths[source] = path
         return source
 
-    def _conventions(self) -> Conventions:
+    def conventions(self) -> Conventions:
         lines = (str(line).partition(":") for line in self._config.getini("markers"))
         descriptions = {name.strip(): text.strip() for name, _, text in lines if "(" not in name}
         patterns = ["test", *self._config.getini("python_functions")]
