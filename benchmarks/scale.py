@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from gradaudit.bench.model import Bench, Row
 from gradaudit.results import store
 from gradaudit.results.model import About, Environment, Marker, Measurement, Outcome, Results, TargetSpec
 
@@ -58,6 +59,23 @@ def log(folder, megabytes):
     return ["report", "ci.log"]
 
 
+def fuzz(folder, size):
+    database(folder, size)
+    return ["fuzz", "db.py:op_db", "--examples", "6", "--time", "1h", "--seed", "0"]
+
+
+def bench(folder, size):
+    database(folder, size)
+    return ["bench", "db.py:op_db"]
+
+
+def compare(folder, size):
+    usual = {"point": "any", "device": "cpu", "dtype": "float32", "mode": "train", "outcome": Outcome.PASS}
+    rows = [Row(op=f"op{n}", seconds=tuple(1 + (n + k) % 7 / 99 for k in range(14)), **usual) for n in range(size)]
+    store.save(Bench(kind="bench", target="db.py:op_db", complete=True, cases=rows), folder / "b.json")
+    return ["compare", "b.json", "b.json"]
+
+
 def measure(command, folder):
     """Seconds, and the most memory that any one process held."""
     start, peak = time.perf_counter(), 0
@@ -76,6 +94,9 @@ JOBS = {
     "suite": ("`list`, tests", suite, 10_000),
     "report": ("`report`, measurements", measurements, 20_000),
     "log": ("`report`, megabytes of log", log, 50),
+    "fuzz": ("`fuzz`, ops with six examples each", fuzz, 70),
+    "bench": ("`bench`, ops in five modes", bench, 3),
+    "compare": ("`compare`, cases", compare, 5000),
 }
 
 if __name__ == "__main__":

@@ -271,6 +271,26 @@ def test_tests_stay_apart_when_the_suite_starts_a_thread(tmp_path):
     assert verdicts(saved(tmp_path)) == {"test_leaks": "remove", "test_needs_the_leak": "broken"}
 
 
+def test_the_allocators_thread_does_not_cost_a_collection_for_each_test(tmp_path):
+    tests = """
+        import pathlib, threading, time
+        from kit import check, slow
+
+        thread = threading.Thread(target=time.sleep, args=[600], daemon=True)
+        thread.start()
+        pathlib.Path(f"/proc/self/task/{thread.native_id}/comm").write_text("jemalloc_bg_thd")
+        with open("collections", "a") as file:
+            file.write(".")
+
+        @slow
+        class TestMany:
+            test_a = test_b = test_c = test_d = test_e = lambda self: check()
+    """
+    gradaudit("scan", ".", "--budget", "10s", cwd=project(tmp_path, {"kit.py": KIT, "test_it.py": tests}))
+    assert verdicts(saved(tmp_path)) == {"TestMany": "remove"}
+    assert (tmp_path / "collections").read_text() == "..."  # to measure, and before and after the patch
+
+
 def test_verdicts_in_a_database(tmp_path):
     source = database("""
         LISTED = [DecorateInfo("skip", "too slow")]

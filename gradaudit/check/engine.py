@@ -75,16 +75,18 @@ def _without(spans: list[range], done: range) -> list[range]:
 
 def _announce(analytic: Analytic, referee: Referee, columns: int) -> None:
     problem = analytic.problem
-    seconds, in_time = problem.forecast(analytic.cost(columns))
-    if in_time and seconds <= LONG:
+    calls = analytic.cost(columns)
+    seconds, in_time = problem.forecast(calls)
+    exceeded = "max_calls" if calls > problem.options.max_calls else "" if in_time else "time_limit"
+    if not exceeded and seconds <= LONG:
         return
     referee.conclude()
     news = (
         f"Probing could not settle the check, and comparing {columns * problem.rows.size:,} entries "
-        f"one by one takes about {seconds:,.1f} s."
+        f"one by one takes {calls:,} calls, about {seconds:,.1f} s."
     )
-    if not in_time:
-        raise problem.options.inconclusive(f"{news} Raise time_limit, or use smaller inputs.")
+    if exceeded:
+        raise problem.options.inconclusive(f"{news} Raise {exceeded}, or use smaller inputs.")
     _log.warning(news)
 
 

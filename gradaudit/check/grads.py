@@ -32,11 +32,12 @@ class _Request:
     rtol: float | None
     seed: int
     deadline: float
+    max_calls: float
 
     def options(self, modes: tuple[Mode, ...], precision: Precision) -> Options:
         atol = precision.atol if self.atol is None else self.atol
         rtol = precision.rtol if self.rtol is None else self.rtol
-        return Options(precision.step, atol, rtol, self.seed, precision, modes, True, self.deadline)
+        return Options(precision.step, atol, rtol, self.seed, precision, modes, True, self.deadline, self.max_calls)
 
 
 def check_grads(
@@ -50,15 +51,17 @@ def check_grads(
     rtol: float | None = None,
     seed: int | None = None,
     time_limit: float | None = None,
+    max_calls: int | None = None,
 ) -> Report:
     """Checks the derivatives of `fn(*args, **kwargs)` up to `order`, in every nesting of `modes`.
 
     They are taken with respect to each tensor that requires grad: in `args` and `kwargs`, however nested,
     and among the parameters if `fn` is a module. Tolerances default to what the dtypes allow, and the seed
-    to one made from the inputs. `time_limit` is in seconds.
+    to one made from the inputs. `time_limit` is in seconds. Where probing cannot settle a derivative, `max_calls`
+    is the most calls that comparing its entries one by one may take.
 
     Raises `GradientMismatch`, a `GradcheckError`, for a wrong derivative. Raises `Inconclusive` where finite
-    differences cannot tell, or when time runs out. An unsupported mode raises torch's own error.
+    differences cannot tell, or at either limit. An unsupported mode raises torch's own error.
     """
     count_check()
     if not isinstance(args, tuple | list):
@@ -69,10 +72,14 @@ def check_grads(
         raise ValueError(f'modes must hold "rev", "fwd" or both, such as ("rev",), not {modes!r}.')
     if time_limit is not None and not time_limit > 0:
         raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
+    if max_calls is not None and not max_calls > 0:
+        raise ValueError(f"max_calls must be a positive number, not {max_calls!r}.")
     deadline = math.inf if time_limit is None else time.perf_counter() + time_limit
     chosen = sorted(set(modes), reverse=True)  # forward over forward, the least supported, comes last
     call = Call(fn, args, kwargs or {})
-    request = _Request(atol, rtol, seed_from(call.differentiable) if seed is None else seed, deadline)
+    request = _Request(
+        atol, rtol, seed_from(call.differentiable) if seed is None else seed, deadline, max_calls or math.inf
+    )
     try:
         with torch.inference_mode(False), torch.enable_grad():
             point = call.evaluate()

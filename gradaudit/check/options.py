@@ -51,6 +51,7 @@ class Options:
     modes: tuple[Mode, ...] = ("rev",)  # the derivative being checked; the last mode is the one under test
     cautious: bool = False  # doubt finite differences before blaming the gradient
     deadline: float = math.inf
+    max_calls: float = math.inf  # of a comparison of entries
     nondet_tol: float = 0.0
     masked: bool = False
     check_grad_dtypes: bool = False

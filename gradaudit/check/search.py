@@ -21,7 +21,7 @@ class Search:
     def run(self, spans: list[range], descents: float) -> list[range]:
         """Returns the spans still unsettled when it stops paying, or after so many descents in all."""
         problem = self._analytic.problem
-        cost = self._analytic.cost(problem.columns.size)
+        cost = min(self._analytic.cost(problem.columns.size), 4 * problem.options.max_calls)
         pending, unsettled = list(spans), []
         while pending and self._stubborn < _STUBBORN_COLUMNS and not (self.descents and problem.calls > cost / 4):
             lead = self._probe.doubt(pending[-1])

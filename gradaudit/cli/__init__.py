@@ -11,6 +11,7 @@ from gradaudit.cli import audit, bench, fuzz
 from gradaudit.cli.config import defaults
 from gradaudit.cli.options import Invocation
 from gradaudit.names import InputError
+from gradaudit.run import heap
 
 app = typer.Typer(
     add_completion=False,
@@ -43,6 +44,7 @@ def _start(
 
 
 def main() -> None:
+    heap.grow()
     words = sys.argv[1:]
     cut = words.index("--") if "--" in words else len(words)
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):

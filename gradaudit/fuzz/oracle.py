@@ -18,6 +18,8 @@ _REFUSAL = re.compile(
     r"|NotImplementedError|LinAlgError|differentiate twice|out of memory|can't allocate memory",
     re.IGNORECASE,
 )
+# At a very steep point only full mode's work gives a verdict. The time is better spent on a hundred other examples.
+_MOST_CALLS = 300
 _DEVICE_TOLERANCE = 1e-5  # of a tensor's largest element
 
 
@@ -106,7 +108,7 @@ def _against_differences(
         if modes in settled or any(names[n] in doubts for n in included[: included.index(modes)]):
             continue
         try:
-            check_grads(*call, **options, time_limit=time_limit)
+            check_grads(*call, **options, time_limit=time_limit, max_calls=_MOST_CALLS)
             settled.update(included)
         except (GradientMismatch, Inconclusive) as doubt:
             where = doubt.modes if doubt.modes in included else modes

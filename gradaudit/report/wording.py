@@ -71,7 +71,7 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
         cost = f"adds {added:.2f} s to CI" + " on one thread" * one_thread
         gain = f"brings back {count(len(freed), 'case')}"
         yield f"{count(len(edits), 'marker')} can go or shrink. That {gain}, and {cost}."
-        if fast := sum(map(conclusion.evidence.stayed_fast, freed)):
+        if fast := results.kind == "suite" and sum(map(conclusion.evidence.stayed_fast, freed)):
             yield f"{fast:,} of those ask for fast mode; `pytest --gradaudit` checks them in full."
     elif not any(marker.candidate and marker.in_scope for marker in results.markers):
         yield "No time marker holds back a selected gradient check."

@@ -78,6 +78,7 @@ class Pool:
         def ready(worker: Worker) -> Worker:
             if warm and not worker.warm:
                 worker.call(recipe.warm, limits=LOAD_LIMITS)
+                worker.call("gradaudit.run.worker:preload")  # ends the time of rare garbage collection
                 worker.warm = True
             if warm and len(modules := list(stock.modules)) > worker.preloaded:
                 worker.call("gradaudit.run.worker:preload", *modules[worker.preloaded :], limits=LOAD_LIMITS)
@@ -88,7 +89,7 @@ class Pool:
             if not stock.started:
                 stock.host, stock.started = self._load(recipe, gpu), True
             if stock.host:
-                if self._fork and gpu is None and ready(stock.host).threads == 1:
+                if self._fork and gpu is None and ready(stock.host).can_fork:
                     worker = stock.host.fork()
                     worker.forked = True
                     return worker

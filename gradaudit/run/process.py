@@ -137,11 +137,13 @@ class Worker:
         return Worker(self._family, pid, ours, log, partial(self.call, "gradaudit.run.worker:reap", pid))
 
     @property
-    def threads(self) -> int:
+    def can_fork(self) -> bool:
+        """Only with one thread. jemalloc's own, which importing pandas or pyarrow starts, takes care of forks."""
         try:
-            return int(psutil.Process(self.pid).num_threads())
-        except psutil.Error:
-            raise self._death() from None
+            names = [file.read_text().strip() for file in Path(f"/proc/{self.pid}/task").glob("*/comm")]
+        except OSError:  # a thread has just ended
+            return self.can_fork
+        return sum(name != "jemalloc_bg_thd" for name in names) <= 1
 
     def dismiss(self) -> None:
         """Close a worker that still answers. Asking it about children is far cheaper than looking for them."""

@@ -1,7 +1,6 @@
 """The inside of a worker: a loop that answers its parent's requests."""
 
 import faulthandler
-import gc
 import os
 import traceback
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 from gradaudit.names import InputError
+from gradaudit.run import heap
 
 _parent: "Connection[Any, Any]"
 
@@ -52,12 +52,11 @@ def tell(note: object) -> None:
 
 def preload(_: object, *modules: str) -> None:
     """Whoever needs a module that fails here meets the error again."""
-    gc.disable()  # an import frees next to nothing, and collecting during it costs a fifth of its time
+    heap.grow()
     for module in modules:
         with suppress(Exception):
             import_module(module)
-    gc.freeze()
-    gc.enable()
+    heap.settle()
 
 
 def childless(_: object) -> bool:
@@ -81,7 +80,7 @@ def _attach(descriptor: int) -> None:
 
 def _fork(log: str) -> int:
     descriptor = recv_handle(_parent)
-    gc.freeze()  # a collection in the child would write to, and so copy, every page of objects
+    heap.settle()
     pid = os.fork()
     if pid:
         os.close(descriptor)

@@ -1,6 +1,5 @@
 """From a target's name to a recipe for workers, and inside a worker, to the loaded target."""
 
-import gc
 import importlib
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from gradaudit.markers.patch import Change
 from gradaudit.names import InputError, unknown
 from gradaudit.results.model import TargetSpec
+from gradaudit.run import heap
 from gradaudit.run.pool import Recipe
 from gradaudit.targets.imports import Hook, Overlay
 from gradaudit.targets.inventory import Inventory, State, Target
@@ -56,6 +56,7 @@ def validate(spec: TargetSpec) -> None:
 
 def load(serve: Callable[[Target], NoReturn], loading: Loading) -> NoReturn:
     global _overlay
+    heap.grow()  # until the first fork or warm-up
     os.chdir(loading.spec.cwd)
     _overlay = Overlay(dict(loading.changes))
     sys.dont_write_bytecode |= bool(loading.changes)
@@ -64,11 +65,7 @@ def load(serve: Callable[[Target], NoReturn], loading: Loading) -> NoReturn:
 
         open_suite(serve, loading.spec, loading.lifted, _overlay)
     os.environ[_SLOW_JOB] = "0" if loading.fast_job else "1"
-    gc.disable()
-    target = load_database(loading.spec.name, _overlay)
-    gc.freeze()
-    gc.enable()
-    serve(target)
+    serve(load_database(loading.spec.name, _overlay))
 
 
 _overlay = Overlay({})

@@ -14,12 +14,16 @@ from gradaudit.markers.source import Source, dotted, span
 class Origin(NamedTuple):
     value: Any  # held, so that its id is never reused
     code: CodeType
-    line: int
     instruction: int
 
     @property
     def path(self) -> Path:
         return _resolved(self.code.co_filename)
+
+    @property
+    def line(self) -> int:
+        """A frame's own `f_lineno` reads the code from its start each time, which is quadratic in a long list."""
+        return _lines(id(self.code))[self.instruction // 2]
 
     def call(self, source: Source) -> ast.Call | None:
         """The call that made the object, if it can be told from the others on its line."""
@@ -30,15 +34,14 @@ class Origin(NamedTuple):
         else:
             calls = [call for call in calls if dotted(call).endswith(type(self.value).__name__)]
             # With no columns to go by: if all of them ran, they did so in the order in which they end.
-            ran = sorted(_instructions[id(self.code), self.line, type(self.value)])
+            ran = _instructions(len(origins))[id(self.code), self.line, type(self.value)]
             if len(ran) == len(calls):
-                return sorted(calls, key=lambda call: span(call)[2:])[ran.index(self.instruction)]
+                return sorted(calls, key=lambda call: span(call)[2:])[sorted(ran).index(self.instruction)]
         return calls[0] if len(calls) == 1 else None
 
 
 origins: dict[int, Origin] = {}
 _codes: dict[int, CodeType] = {}
-_instructions: dict[tuple[int, int, type], set[int]] = defaultdict(set)  # by code, line and what was made
 
 
 def watch(cls: type[Any]) -> None:
@@ -50,8 +53,7 @@ def watch(cls: type[Any]) -> None:
         while frame.f_back and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is self:
             frame = frame.f_back  # a subclass's constructor
         _codes[id(frame.f_code)] = frame.f_code
-        _instructions[id(frame.f_code), frame.f_lineno, type(self)].add(frame.f_lasti)
-        origins[id(self)] = Origin(self, frame.f_code, frame.f_lineno, frame.f_lasti)
+        origins[id(self)] = Origin(self, frame.f_code, frame.f_lasti)
         construct(self, *args, **kwargs)
 
     cls.__init__ = record
@@ -66,3 +68,18 @@ def _resolved(filename: str) -> Path:
 def _positions(code: int) -> list[tuple[int | None, ...]]:
     """Keyed by id, because hashing a code object reads all of it."""
     return list(_codes[code].co_positions())
+
+
+@cache
+def _lines(code: int) -> list[int]:
+    """For each instruction."""
+    return [line or 0 for start, end, line in _codes[code].co_lines() for _ in range(start, end, 2)]
+
+
+@cache
+def _instructions(_known: int) -> dict[tuple[int, int, type], set[int]]:
+    """Those that ran, by code, line and what they made."""
+    found = defaultdict(set)
+    for origin in origins.values():
+        found[id(origin.code), origin.line, type(origin.value)].add(origin.instruction)
+    return found

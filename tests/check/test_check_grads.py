@@ -195,6 +195,15 @@ def test_function_that_rounds_inside():
         check_grads(lambda x: x.detach().float().double() + 0 * x, [x])
 
 
+def test_max_calls_refuses_a_long_comparison_but_not_a_probe():
+    torch.manual_seed(0)
+    x = torch.randn(12, 12, dtype=torch.float64)
+    check_grads(torch.linalg.det, ((x / 4).requires_grad_(),), max_calls=1)
+    with pytest.raises(Inconclusive, match="Raise max_calls"):
+        check_grads(torch.linalg.det, ((x * 9).requires_grad_(),), max_calls=100)
+    assert check_grads(torch.linalg.det, ((x * 9).requires_grad_(),)).derivatives[0].method == "entries"
+
+
 def test_wrong_entry_beside_a_kink_is_still_wrong():
     assert mismatch(lambda x: spoil(torch.neg)(x.relu()), [val([0.0, 0.0, 1.0])]).witness.input.index == (2,)
 
