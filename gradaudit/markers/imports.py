@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from gradaudit.markers.removal import remove
 from gradaudit.markers.source import Source
-from gradaudit.markers.suite.resolve import Resolver
+from gradaudit.markers.suite.resolve import name_of
 
 _DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass)
 _INERT = {*sys.stdlib_module_names, *vars(builtins), "pytest"}
@@ -60,7 +60,7 @@ def _declares(statement: ast.stmt) -> bool:
 def _is_inert(source: Source, node: ast.AST) -> bool:
     """Whether it calls only pytest and the standard library. Another decorator may register an op."""
     called = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
-    if any(Resolver().meaning(source, callee).name.partition(".")[0] not in _INERT for callee in called):
+    if any(name_of(source, callee).partition(".")[0] not in _INERT for callee in called):
         return False
     runs_later = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     return runs_later or all(_is_inert(source, child) for child in ast.iter_child_nodes(node))

@@ -1,24 +1,20 @@
 """What all op databases share: tracing markers to their source, and finding the cases that they cover."""
 
 import ast
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Literal
 
 from gradaudit.markers import database as syntax
 from gradaudit.markers import reasons
-from gradaudit.markers.branches import branch_of, branches_using
-from gradaudit.markers.patch import site_packages
-from gradaudit.markers.source import Node, Source, span
-from gradaudit.markers.users import exports
+from gradaudit.markers.source import span
 from gradaudit.names import InputError, summarize
 from gradaudit.opcheck import Call
 from gradaudit.results.model import About, Case, Kind, Marker
+from gradaudit.targets.holds import Hold, Spread
 from gradaudit.targets.imports import Overlay
 from gradaudit.targets.inventory import Inventory, Ran, State
 from gradaudit.targets.origins import origins
@@ -27,20 +23,6 @@ from gradaudit.targets.timing import torch_release
 
 # Second order costs most, and complex numbers multiply the cost of any check.
 _WEIGHTS = {"gradgrad": 8, "inplace_gradgrad": 7, "fwgrad_bwgrad": 6, "grad": 2, "inplace_grad": 1.9}
-_SWITCH = re.compile(r"active_if|skipIf|skipUnless")
-
-
-@dataclass(frozen=True)
-class Hold:
-    """One marker on one op."""
-
-    action: Literal["skip", "fast_mode", "xfail"]
-    path: Path | None = None
-    node: Node | None = None  # None where the source cannot be found
-    text: str = ""
-    named_slow: bool = False
-    obstacle: str = ""
-    value: object = None  # what the adapter needs to match it against cases, and to lift it
 
 
 @dataclass
@@ -71,7 +53,6 @@ class Database(ABC):
         self.project = Project(home, Path.cwd(), overlay)
         if made_in and not any(map(self.project.owns, set(made_in))):
             self.project = Project(made_in[0], Path.cwd(), overlay)
-        self._certain: dict[object, bool] = {}
         self.holds = {name: [(h, self.about(h)) for h in self.find_holds(op)] for name, op in self.ops.items()}
 
     @abstractmethod
@@ -145,15 +126,15 @@ class Database(ABC):
         cases: list[Case] = []
         for name, op in self.ops.items():
             for hold, _ in self.holds[name]:
-                sites.setdefault(_key(hold), _Site(hold)).ops[name] = None
+                sites.setdefault(hold.key, _Site(hold)).ops[name] = None
             for case in filter(self.worth_listing, self.cases(op, ())):
                 on = self.on(case)
                 # A case that is skipped for good, for another reason, is nothing that a patch could enable.
                 others = (hold for hold, about in on if hold.action == "skip" and about is not About.TIME)
-                barred = any(about is About.TIME for _, about in on) and any(map(self._is_certain, others))
+                barred = any(about is About.TIME for _, about in on) and any(map(self._spread.is_certain, others))
                 for hold, about in on:
                     if not (barred and about is About.TIME):
-                        sites[_key(hold)].cases[case.id] = case
+                        sites[hold.key].cases[case.id] = case
             cases += filter(self.worth_listing, self.cases(op, dtypes))
         markers = [
             self._marker(site)
@@ -162,70 +143,19 @@ class Database(ABC):
         ]
         markers.sort(key=lambda marker: marker.key)
         root = str(self.project.root)
-        return Inventory(self.kind, torch_release(), root, self.project.hashes(self._files), cases, markers)
+        return Inventory(self.kind, torch_release(), root, self.project.hashes(self._spread.files), cases, markers)
 
     @cached_property
-    def _files(self) -> set[Path]:
-        """Those that declare ops or markers and, in a user's project, the code of the ops."""
-        objects = (value for op in self.ops.values() for value in (op, *self.marker_objects(op)))
-        declaring = {origins[id(value)].path for value in objects if id(value) in origins}
-        packages = {self.project.name(path).partition("/")[0] for path in declaring if self.project.owns(path)}
-        installed = site_packages(self.project.root)
-        imported = self._modules if "torch" not in packages else {}
-        ours = {path for path in imported if not installed or self.project.name(path).partition("/")[0] in packages}
-        return {path for path in declaring | ours if path.is_file() and self.project.owns(path)}
+    def _spread(self) -> Spread:
+        declared = (value for op in self.ops.values() for value in (op, *self.marker_objects(op)))
+        return Spread(self.project, declared, self.is_op)
 
     @cached_property
     def _outsiders(self) -> dict[object, str]:
         """By marker, an op that was made while the target loaded but is not in it."""
         inside = {self.identity(op) for op in self.ops.values()}
         others = [o.value for o in origins.values() if self.is_op(o.value) and self.identity(o.value) not in inside]
-        return {_key(hold): self.name(op) for op in others for hold in self.find_holds(op)}
-
-    @cached_property
-    def _modules(self) -> dict[Path, ModuleType]:
-        return self.project.modules()
-
-    @cached_property
-    def _built(self) -> set[tuple[Path, int]]:
-        """The lines on which an op or a marker was made."""
-        return {(origin.path, origin.line) for origin in origins.values()}
-
-    def _carriers(self, hold: Hold) -> list[str]:
-        """The names that carry the marker."""
-        assert hold.path and hold.node
-        namespace = vars(self._modules[hold.path]) if hold.path in self._modules else {}
-        source = self.project.source(hold.path)
-        return exports(source, hold.node, harmless=lambda name: self._holds_only_ops(namespace.get(name)))
-
-    def _sources(self, hold: Hold, names: Sequence[str]) -> dict[Path, Source]:
-        """The marker's own file, and those that mention one of the names."""
-        paths = (p for p in self._files if names and any(name.encode() in p.read_bytes() for name in names))
-        return {path: self.project.source(path) for path in (hold.path, *paths) if path}
-
-    def _branches(self, hold: Hold) -> Iterator[tuple[Path, Node]]:
-        """Where the marker is handed to ops under a condition."""
-        names = self._carriers(hold)
-        for path, source in self._sources(hold, names).items():
-            yield from ((path, branch) for branch in branches_using(source, names))
-
-    def _is_certain(self, hold: Hold) -> bool:
-        """Whether the marker is on, for the same ops, on any machine."""
-        if (key := _key(hold)) not in self._certain:
-            source = self.project.source(hold.path) if hold.path and isinstance(hold.node, ast.Call) else None
-            self._certain[key] = bool(
-                source
-                and hold.node
-                and not _SWITCH.search(source.code(hold.node))
-                and not branch_of(source, hold.node)
-                and not any(self._branches(hold))
-            )
-        return self._certain[key]
-
-    def _holds_only_ops(self, value: object) -> bool:
-        """A file that imports finished ops runs the cases that we measure, and no others."""
-        first = value[0] if isinstance(value, list | tuple) and value else value
-        return self.is_op(first)
+        return {hold.key: self.name(op) for op in others for hold in self.find_holds(op)}
 
     def _marker(self, site: _Site) -> Marker:
         hold, about = site.hold, self.about(site.hold)
@@ -254,25 +184,9 @@ class Database(ABC):
             return hold.obstacle
         if not hold.path or not hold.node:
             return "cannot be told from the other calls on its line"
-        if not self.project.owns(hold.path):
-            return "stands outside the target's repository"
-        if other := self._outsiders.get(_key(hold)):
+        if other := self._outsiders.get(hold.key):
             return f"also covers {other}, which the target leaves out"
-        for export in self._carriers(hold):
-            if user := self.project.unseen_user(export, hold.path, self._files):
-                return f"{user} uses {export} too, and is not part of the target"
-        for path, branch in self._branches(hold):
-            if not any((path, line) in self._built for line in range(branch.lineno, span(branch)[2] + 1)):
-                return f"the code at {self.project.name(path)}:{branch.lineno} did not run here, and may need it"
-        name = syntax.shared_name(self.project.source(hold.path), hold.node)
-        sources = {self.project.name(path): s for path, s in self._sources(hold, [name] if name else []).items()}
-        if syntax.occurrences(sources, self.project.name(hold.path), hold.node) is None:
-            return "is used in a way that cannot be edited safely; put it directly in a list"
-        return ""
-
-
-def _key(hold: Hold) -> object:
-    return id(hold.node or hold.value)
+        return self._spread.obstacle(hold.path, hold.node)
 
 
 def _state(on: list[tuple[Hold, About]]) -> State:

@@ -8,7 +8,8 @@ from gradaudit.names import DEVICES, LOW_DTYPES, dtype_name
 from gradaudit.opcheck import CI_SEED, Call, Unchecked, check_op, our_samples
 from gradaudit.opinfo import DecorateInfo, OpInfo
 from gradaudit.results.model import About, Case, Outcome
-from gradaudit.targets.database import Database, Hold, new_case
+from gradaudit.targets.database import Database, new_case
+from gradaudit.targets.holds import Hold
 from gradaudit.targets.inventory import Ran
 
 

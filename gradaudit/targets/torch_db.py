@@ -18,7 +18,8 @@ from gradaudit.opcheck import Unchecked, check_low_precision
 from gradaudit.results.model import About, Case, Outcome
 from gradaudit.targets import torch_fields
 from gradaudit.targets import torch_internals as internals
-from gradaudit.targets.database import Database, Hold, new_case
+from gradaudit.targets.database import Database, new_case
+from gradaudit.targets.holds import Hold
 from gradaudit.targets.inventory import Ran
 
 _GRADIENT_CLASSES = {cls for cls, _ in TORCH_TESTS.values()}

@@ -2,11 +2,14 @@
 
 from gradaudit.bench.model import Bench, Row
 from gradaudit.results.model import Environment, Outcome
+from gradaudit.targets.opinfo_db import OpInfoDatabase
 
 STEADY = (1.00, 1.01, 0.99, 1.02, 0.98, 1.00, 1.01, 0.99, 1.03, 1.00)
 
 
-class Database:
+class Database(OpInfoDatabase):
+    """Without looking for the ops' source."""
+
     def __init__(self, *ops):
         self.ops = {op.name: op for op in ops}
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from gradaudit.bench import model
 from gradaudit.bench.verdicts import alpha, can_tell, enough_processes, judge, p_value
 from gradaudit.cli import bench_work
+from gradaudit.cli.options import percent
 from gradaudit.names import InputError
 from gradaudit.results import store
 from gradaudit.results.model import Outcome
@@ -35,7 +36,7 @@ def compare(tmp_path, capsys):
         store.save(before, tmp_path / "before.json")
         store.save(after, tmp_path / "after.json")
         return bench_work.compare(
-            tmp_path / "before.json", tmp_path / "after.json", min_change
+            tmp_path / "before.json", tmp_path / "after.json", percent("--min-change", min_change)
         ), capsys.readouterr().out
 
     return compare

@@ -107,10 +107,10 @@ def slow_clock(monkeypatch):
 def test_long_comparison_is_announced(slow_clock, caplog):
     with caplog.at_level(logging.WARNING, "gradaudit"):
         assert gradcheck(lambda x: roughly(x.flip(0)), rnd(40))
-    assert "entries one by one takes about" in caplog.text
+    assert "entries one by one takes 118 calls, about" in caplog.text
 
 
-@pytest.mark.parametrize(("limit", "message"), [(5, "time limit ran out"), (700, "takes about")])
+@pytest.mark.parametrize(("limit", "message"), [(5, "time limit ran out"), (700, "calls, about")])
 def test_time_limit(slow_clock, limit, message):
     with pytest.raises(Inconclusive, match=message):
         check_grads(lambda x: roughly(x.flip(0)), (rnd(400),), time_limit=limit)

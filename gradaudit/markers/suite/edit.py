@@ -7,13 +7,13 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
 from gradaudit.markers.reasons import classify
-from gradaudit.markers.removal import append_arguments, reason_comment, remove
-from gradaudit.markers.source import Edit, Node, Source, elements, keyword, span
+from gradaudit.markers.removal import reason_comment, remove
+from gradaudit.markers.source import Edit, Node, Source, span
 from gradaudit.markers.suite.find import Function, function_of, scope_of, statement_of
-from gradaudit.markers.suite.resolve import Resolver
+from gradaudit.markers.suite.parameters import add_marks, parameter_lists, unwrap
+from gradaudit.markers.suite.resolve import name_of
 from gradaudit.results.model import About
 
 METHOD = "method"
@@ -23,7 +23,7 @@ PARAMETER = "parameter "
 def calls_torch_directly(source: Source, pin: ast.keyword) -> bool:
     """A wrapper may default to fast mode, so there the pin becomes False; it cannot just go."""
     call = source.parents[pin]
-    return isinstance(call, ast.Call) and Resolver().meaning(source, call).name.startswith("torch.autograd.")
+    return isinstance(call, ast.Call) and name_of(source, call).startswith("torch.autograd.")
 
 
 def functions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function]]:
@@ -33,28 +33,6 @@ def functions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function]
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
             yield from functions(node, f"{prefix}{node.name}.")
-
-
-def parameter_lists(source: Source, function: Function) -> dict[str, list[ast.expr]]:
-    """By their comma-joined names, the parametrizations whose values are written out."""
-    found = {}
-    for call in function.decorator_list:
-        if isinstance(call, ast.Call) and len(call.args) > 1 and _means(source, call, "pytest.mark.parametrize"):
-            names, values = call.args[:2]
-            literal = all(isinstance(name, ast.Constant) for name in elements(names))
-            if literal and isinstance(values, ast.List | ast.Tuple):
-                joined = ",".join(str(getattr(name, "value", "")) for name in elements(names))
-                if not any(isinstance(value, ast.Starred) for value in values.elts):
-                    found[joined.replace(" ", "")] = values.elts
-    return found
-
-
-def is_param(source: Source, node: ast.expr) -> bool:
-    return isinstance(node, ast.Call) and _means(source, node, "pytest.param")
-
-
-def _means(source: Source, node: ast.expr, name: str) -> bool:
-    return Resolver().meaning(source, node).name == name
 
 
 @dataclass
@@ -68,8 +46,10 @@ class Editor:
     _on_params: dict[tuple[ast.expr, bool], list[str]] = field(default_factory=dict)
 
     def edits(self) -> list[Edit]:
-        params = [edit for key, marks in self._on_params.items() for edit in self._mark_param(*key, marks)]
-        bare = {node: edits for node in self._gone if (edits := self._unwrapped(node))}
+        source, marked = self.source, {element for element, _ in self._on_params}
+        params = [e for key, marks in self._on_params.items() for e in add_marks(source, *key, marks, self._pytest)]
+        unmarked = (node for node in self._gone if marked.isdisjoint(source.ancestors(node)))
+        bare = {node: edits for node in unmarked if (edits := unwrap(source, node))}
         gone = remove(self.source, [node for node in self._gone if node not in bare], self._comment_stays)
         return [*gone, *chain.from_iterable(bare.values()), *params, *self._edits]
 
@@ -101,7 +81,7 @@ class Editor:
         else:
             assert isinstance(scope, Function)
             names = axis.removeprefix(PARAMETER)
-            if isinstance(node, ast.Attribute) and _means(self.source, node, "pytest.mark.skip"):
+            if isinstance(node, ast.Attribute) and name_of(self.source, node) == "pytest.mark.skip":
                 mark += f"(reason={json.dumps(self.source.comments(node), ensure_ascii=False)})"  # it was a comment
             else:
                 self._comment_stays.append(node)
@@ -130,27 +110,8 @@ class Editor:
         source = self.source
         line, offset = (node.lineno, source.start(node)) if start else (span(node)[2], source.end(node))
         alone = len(re.findall(r"\b(?:marks|fast_mode) ?=", source.lines[line - 1])) < 2
-        return (
-            [source.trailing_comment(offset)] if alone and classify(source.comment_after(offset)) is About.TIME else []
-        )
-
-    def _unwrapped(self, mark: Node) -> list[Edit]:
-        """`pytest.param(1, marks=mark)` to `1`, where the mark was all that the wrapper was for."""
-        source = self.source
-        call, scope = source.parents.get(source.parents[mark]), scope_of(source, mark)
-        if not isinstance(call, ast.Call) or not isinstance(scope, Function) or call.lineno != call.end_lineno:
-            return []
-        names = [names for names, values in parameter_lists(source, scope).items() if call in values]
-        decorator: Any = source.parents[source.parents[call]]
-        if not names or len(call.keywords) > 1 or any(call is element for element, _ in self._on_params):
-            return []
-        several = len(call.args) > 1
-        if not call.args or not (several or ("," not in names[0] and isinstance(decorator.args[0], ast.Constant))):
-            return []
-        before, after = source.start(call.args[0]), source.end(call.args[-1])
-        if "(" in source.text[source.end(call.func) + 1 : before] or ")" in source.text[after : source.start(mark)]:
-            return []
-        return [Edit(source.start(call), before, "(" * several), Edit(after, source.end(call), ")" * several)]
+        about_time = classify(source.comment_after(offset)) is About.TIME
+        return [source.trailing_comment(offset)] if alone and about_time else []
 
     def _decorate(self, function: Function, mark: str, comment: list[str]) -> None:
         if any(self.source.code(d) == mark.partition("#")[0].strip() for d in function.decorator_list):
@@ -160,26 +121,6 @@ class Editor:
         indent, newline = self.source.indent(line), self.source.newline(line)
         start = self.source.starts[line - 1]
         self._edits.append(Edit(start, start, "".join(f"{indent}{text}{newline}" for text in [*comment, f"@{mark}"])))
-
-    def _mark_param(self, element: ast.expr, several: bool, marks: list[str]) -> Iterator[Edit]:
-        source = self.source
-        given = keyword(element, "marks") if isinstance(element, ast.Call) and is_param(source, element) else None
-        old = [source.code(mark) for mark in elements(given.value)] if given else []
-        marks = list(dict.fromkeys([*old, *marks]))
-        code = marks[0] if len(marks) == 1 else f"[{', '.join(marks)}]"
-        if given:
-            if marks != old:
-                yield Edit(source.start(given.value), source.end(given.value), code)
-        elif isinstance(element, ast.Call) and is_param(source, element):
-            yield append_arguments(source, element, [f"marks={code}"])
-        elif several and isinstance(element, ast.List | ast.Tuple):
-            last = source.end(element.elts[-1])
-            yield Edit(source.start(element), source.start(element) + 1, f"{self._pytest()}.param(")
-            yield Edit(last, last, f", marks={code}")
-            yield Edit(source.end(element) - 1, source.end(element), ")")
-        else:
-            value = f"{'*' * several}{source.code(element)}"
-            yield Edit(source.start(element), source.end(element), f"{self._pytest()}.param({value}, marks={code})")
 
     def _pytest(self) -> str:
         """The file's name for pytest, which is imported if need be."""

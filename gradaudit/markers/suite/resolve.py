@@ -101,6 +101,11 @@ class Resolver:
         return Meaning(name, self._find(importer, name, level))
 
 
+def name_of(source: Source, node: ast.expr) -> str:
+    """What an expression stands for, going by its own file alone."""
+    return Resolver().meaning(source, node).name
+
+
 @cache
 def _bindings(source: Source) -> dict[str, list[tuple[ast.stmt, ast.alias | None]]]:
     found: dict[str, list[tuple[ast.stmt, ast.alias | None]]] = {}

@@ -11,13 +11,14 @@ from gradaudit.markers.reasons import mentions_time
 from gradaudit.markers.suite.find import PIN
 from gradaudit.names import InputError, count
 from gradaudit.opinfo import OpInfo
-from gradaudit.results.model import Hint, Marker
+from gradaudit.results.model import About, Hint, Marker
 from gradaudit.targets.suite.sources import SuiteSources
 
 
 def hints(sources: SuiteSources, tests: Collection[pytest.Item], markers: Collection[Marker]) -> Iterator[Hint]:
     """`tests` are those that check gradients."""
-    if bare := sum(m.action == "fast_mode" and not m.reason and bool(m.covers) for m in markers):
+    pins = (m for m in markers if m.action == "fast_mode" and m.about is About.OTHER and m.covers)
+    if bare := sum(not pin.reason for pin in pins):
         yield Hint(f"{count(bare, 'fast-mode pin')} with no reason. If that is for time:", slow_mark=PIN)
     described = sources.conventions().descriptions
     known = {found.name.rpartition(".")[2] for _, found in sources.found}

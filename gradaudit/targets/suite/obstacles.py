@@ -1,0 +1,108 @@
+"""What forbids editing a suite's marker, whatever is measured."""
+
+import ast
+import inspect
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from gradaudit.markers.branches import branch_of, branches_using
+from gradaudit.markers.removal import removable
+from gradaudit.markers.source import Source
+from gradaudit.markers.suite.find import Found, Function, function_of
+from gradaudit.markers.suite.lift import dormant
+from gradaudit.markers.users import exports
+from gradaudit.targets.suite.sources import SuiteSources
+
+
+class Obstacles:
+    def __init__(self, sources: SuiteSources, items: dict[str, pytest.Item]) -> None:
+        self._sources, self._project, self._items = sources, sources.project, items
+
+    def of(self, number: int) -> str:
+        path, found = self._sources.found[number]
+        source = self._project.source(path)
+        if number in dormant:
+            return "does not skip here; scan in the environment that it is meant for"
+        if not removable(source, found.node):
+            return "is written in a way that cannot be edited safely"
+        if path not in self._seen:
+            return "its own file was not collected; scan a path that includes it"
+        if user := self._unseen_user(source, path, found):
+            return f"{user} may use it too, and was not collected; scan a path that includes it"
+        if place := next(self._unrun(source, path, found), None):
+            return f"the code at {place} did not run here, and may need it"
+        # Unlike a mark, these act whenever the function is called.
+        if not found.is_mark and isinstance(found.scope, Function) and self._is_referred_to(found.scope.name):
+            return f"other code uses {found.scope.name}, and would change too"
+        return ""
+
+    def _unseen_user(self, source: Source, path: Path, found: Found) -> str | None:
+        if found.form == "param" and not self._sources.is_test_file(path):
+            # It may end up in a fixture, which tests get without any import.
+            within = path.parent if path.name == "conftest.py" else self._project.root
+            files = (file for file in self._project.users.files if file.is_relative_to(within))
+            unseen = (file for file in files if self._sources.is_test_file(file) and file not in self._seen)
+            if file := next(unseen, None):
+                return self._project.name(file)
+        users = (self._project.unseen_user(*name, self._seen) for name in self._carriers(source, path, found))
+        return next(filter(None, users), None)
+
+    def _unrun(self, source: Source, path: Path, found: Found) -> Iterator[str]:
+        """Where tests under the marker may be defined on another machine, as after `if has_extension:`."""
+        inside = () if isinstance(found.scope, Function) or found.form == "param" else ast.walk(found.scope)
+        tests = (n for n in inside if isinstance(n, Function | ast.ClassDef) and n.name.lower().startswith("test"))
+        branches = [(path, source, branch_of(source, test)) for test in tests]
+        for name, _ in self._carriers(source, path, found):
+            for file in self._mentions.get(name, ()):
+                user = self._project.source(file)
+                branches += [(file, user, branch) for branch in branches_using(user, [name])]
+        for file, user, branch in branches:
+            if branch and not function_of(user, branch) and (file, getattr(branch, "name", "")) not in self._defined:
+                yield f"{self._project.name(file)}:{branch.lineno}"
+
+    def _carriers(self, source: Source, path: Path, found: Found) -> list[tuple[str, Path]]:
+        """The names that carry the marker, subclasses included, each with its file."""
+        names = [(name, path) for name in exports(source, found.node)]
+        namespace = vars(self._modules[path]) if path in self._modules else {}
+        classes = [cls for name, _ in names if inspect.isclass(cls := namespace.get(name))]
+        for cls in classes:
+            classes += type.__subclasses__(cls)
+            if home := getattr(sys.modules.get(cls.__module__), "__file__", None):
+                names.append((cls.__name__, Path(home).resolve()))
+        return names
+
+    def _is_referred_to(self, name: str) -> bool:
+        return any(name in self._project.source(path).mentions for path in self._mentions.get(name, ()))
+
+    @cached_property
+    def _defined(self) -> set[tuple[Path, str]]:
+        """The classes and functions that gave tests, by file and name."""
+        places = {(item.path, item.nodeid.partition("[")[0]) for item in self._items.values()}
+        resolved = {path: path.resolve() for path in {path for path, _ in places}}
+        return {(resolved[path], name) for path, node in places for name in node.split("::")[1:]}
+
+    @cached_property
+    def _modules(self) -> dict[Path, ModuleType]:
+        return self._project.modules()
+
+    @cached_property
+    def _seen(self) -> set[Path]:
+        """The files whose tests, if they have any, were collected."""
+        collected = {path.resolve() for path in {item.path for item in self._items.values()}}
+        return collected | {path for path in self._modules if not self._sources.is_test_file(path)}
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[Path]]:
+        """By word, the loaded files that have it anywhere but after `def`."""
+        found = defaultdict(list)
+        for path in self._modules:
+            for word in set(re.findall(r"(?<!def )\b\w+", path.read_text("utf-8", "replace"))):
+                found[word].append(path)
+        return found
