@@ -75,15 +75,18 @@ def full_mode(call: Call) -> None:
 
 def rows(by_op: list[list[Drawn]]) -> Iterator[str]:
     for band, allowance in BANDS:
-        ours, theirs = [], []
+        ours, theirs, open_ones = [], [], 0
         # A round has one example of each op that reaches the band.
         for examples in zip_longest(*([d for d in drawn if d.elements in band] for drawn in by_op)):
             for call, _, drawing in filter(None, examples):
                 if sum(theirs) < allowance:
-                    ours.append(drawing + timed(partial(rule, call, tuple(NESTINGS), CHECK_SECONDS)))
+                    start = time.perf_counter()
+                    open_ones += rule(call, tuple(NESTINGS), CHECK_SECONDS).status == "inconclusive"
+                    ours.append(drawing + time.perf_counter() - start)
                     theirs.append(drawing + timed(partial(full_mode, call)))
         count, typical = len(ours), median(map(truediv, theirs, ours))
-        cells = f"{band.start} to {band.stop - 1}", count, f"{count / sum(ours):.1f}", f"{count / sum(theirs):.2f}"
+        rates = f"{count / sum(ours):.1f}", f"{count / sum(theirs):.2f}"
+        cells = f"{band.start} to {band.stop - 1}", count, open_ones, *rates
         yield f"| {' | '.join(map(str, cells))} | {sum(theirs) / sum(ours):.1f}x | {typical:.1f}x |"
 
 
@@ -94,8 +97,10 @@ def main() -> None:
     first = draw(ops[0])[0].call  # first uses import half of torch and of Hypothesis
     rule(first, tuple(NESTINGS))
     full_mode(first)
-    print("| Elements | Examples | gradaudit, per second | Full mode, per second | Ratio | Median ratio |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Elements | Examples | Inconclusive | gradaudit, per second | Full mode, per second | Ratio | Median ratio |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for row in rows([draw(op) for op in ops]):
         print(row, flush=True)
 

@@ -64,7 +64,7 @@ class Probe:
                 return Lead(signs, eps, signs=True)
         plans.append((step, True))
         if step > eps:  # too wide for a sharply curved function, or one with a kink nearby
-            plans.append((eps, False) if residual <= loose else (math.sqrt(step * eps), True))
+            plans += [*[(eps, False)] * (residual <= loose), (math.sqrt(step * eps), True)]
         elif _TIGHT * self._options.atol < residual <= loose and self._may_widen:
             # Rounding inside the function cannot be predicted, but the signs have ruled out narrow features.
             plans.append((min(16 * eps, _WIDEST, self._problem.room(span)), True))
@@ -120,7 +120,7 @@ class Probe:
                     slope = problem.slope(direction, step, span)
                 else:
                     slope, bend = self._piecemeal(direction, step, span)
-                slopes.append(self._extrapolate(direction, step, slope, span) if precise else slope)
+                slopes.append(self._extrapolate(direction, step, slope, span, apart=not slopes) if precise else slope)
             gaps = self._analytic.residual(directions, torch.stack(slopes), count)
             if count == RUNGS[0][0]:
                 residuals, smooth = self._read(gaps, Lead(directions[0], step), slopes[0], bend, span, apart=True)
@@ -156,9 +156,12 @@ class Probe:
             for group in (-1, 0, 1):
                 yield direction * (groups == group), where
 
-    def _extrapolate(self, direction: Tensor, step: float, slope: Tensor, span: range) -> Tensor:
-        """Richardson's fourth-order slope. Its extra points lie inside the step."""
-        return (4 * self._problem.slope(direction, step / 2, span) - slope) / 3
+    def _extrapolate(self, direction: Tensor, step: float, slope: Tensor, span: range, apart: bool = False) -> Tensor:
+        """Richardson's fourth-order slope. Its extra points lie inside the step, and move as the first ones did."""
+        finer = (
+            self._piecemeal(direction, step / 2, span)[0] if apart else self._problem.slope(direction, step / 2, span)
+        )
+        return (4 * finer - slope) / 3
 
     def _read(
         self, gaps: Tensor, along: Lead, slope: Tensor, bend: Tensor, span: range, apart: bool = False

@@ -20,6 +20,7 @@ from gradaudit.results.model import Case, Engine, Environment, Measurement, Outc
 from gradaudit.targets.inventory import Imported, Ran, Target
 
 _MESSAGE_LIMIT = 600
+_TORCHS_ADVICE = "To execute this test, run"  # it would name a file of ours
 _PATIENCE = 0.05  # the share of its limit that any run gets, to find its pace
 _HOPELESS = 1.2  # a run is stopped early once it cannot end within this many times its limit
 
@@ -141,7 +142,7 @@ def storable(message: str) -> str:
 def describe(error: BaseException) -> Ran:
     """The outcome that an exception stands for. torch's tests wrap it, to name the sample."""
     cause = error.__cause__ if type(error) is Exception and error.__cause__ else error
-    lines = [line for line in str(error).splitlines() if line.strip()]
+    lines = [line for line in str(error).partition(_TORCHS_ADVICE)[0].splitlines() if line.strip()]
     # torch prints both Jacobians after its first line; the sample's name comes last.
     if any(line.startswith("numerical:") for line in lines):
         lines = [lines[0].rstrip(","), *(line for line in lines if line.startswith("Caused by"))]

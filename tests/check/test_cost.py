@@ -40,6 +40,12 @@ def test_rounding_and_curvature_are_probed_away(function):
     assert calls(lambda x: function(x.flip(0)), rnd(3000)) < 120
 
 
+@MODES
+def test_a_steep_function_of_several_inputs_is_probed_too(mode):
+    x, y = rnd(30, 30), rnd(30, 30, seed=1)
+    assert calls(lambda x, y: 300 * (x @ y).sin(), x, y, **options(mode)) < 200
+
+
 def test_kinks_that_full_mode_accepts_are_isolated():
     x = rnd(20_000).detach()
     x[[5, 7000, 15_000, 19_999]] = 0
