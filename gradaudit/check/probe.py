@@ -158,9 +158,8 @@ class Probe:
 
     def _extrapolate(self, direction: Tensor, step: float, slope: Tensor, span: range, apart: bool = False) -> Tensor:
         """Richardson's fourth-order slope. Its extra points lie inside the step, and move as the first ones did."""
-        finer = (
-            self._piecemeal(direction, step / 2, span)[0] if apart else self._problem.slope(direction, step / 2, span)
-        )
+        half = step / 2
+        finer = self._piecemeal(direction, half, span)[0] if apart else self._problem.slope(direction, half, span)
         return (4 * finer - slope) / 3
 
     def _read(
