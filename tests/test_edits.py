@@ -72,6 +72,8 @@ def edit_database(text, verdict="remove", held=None, kind="opinfo", **others):
         ("import sys, pytest", "pytest.mark.skipif(sys.version_info < (3, 11), reason='too slow')", "mixed"),
         ("import os, sys, pytest", "pytest.mark.skipif(os.getenv('CI') or sys.flags.dev, reason='slow')", "mixed"),
         ("import os, pytest", "pytest.mark.skipif(os.getenv('DEVICE') == 'x', reason='too slow')", "mixed"),
+        ("import os, pytest", "pytest.mark.skipif(not os.getenv('SLOW') or os.getenv('X'), reason='slow')", "mixed"),
+        ("import os, pytest", "pytest.mark.skipif(not os.getenv('RUN_SLOW'), reason='results vary')", "mixed"),
         ("import pytest", "pytest.mark.skip(reason='too slow on the GPU')", "mixed"),
         ("import sys, pytest", "pytest.mark.skipif(sys.platform == 'win32', reason='no FFT')", None),
         ("from torch.testing._internal.common_utils import slowTest", "slowTest", "time"),
@@ -211,6 +213,21 @@ def test_an_import_that_does_something_stays(module, stays):
     files = {"t.py": text, "common.py": module, "deeper.py": b"torch.set_default_dtype(torch.double)"}
     new = rewrite("suite", files, [order(find(text)[0].node, "remove", None)])["t.py"].new
     assert (b"common" in new) == stays
+
+
+@pytest.mark.parametrize(
+    ("code", "about"),
+    [
+        ("V = [\n    # flaky\n    param(2, marks=mark.slow),\n]", ["mixed"]),
+        ("V = [\n    param(\n        2,\n        marks=mark.slow,\n    ),  # segfaults\n]", ["mixed"]),
+        ("V = [\n    # too slow\n    param(2, marks=mark.skip),\n]", ["time"]),
+        ("V = [param(1, marks=mark.x), param(2, marks=mark.skip)]  # it takes forever", ["mixed"]),
+        ("@mark.slow\nclass TestA:\n    def test_a(self):\n        'Flaky on CI.'", ["mixed"]),
+        ("@mark.slow\ndef test_a():\n    'Must not fail. It raises on failure.'", ["time"]),
+    ],
+)
+def test_reasons_around_a_mark(code, about):
+    assert [found.about for found in find(f"from pytest import mark, param\n{code}\n".encode())] == about
 
 
 def test_switching_a_skip_in_the_body():

@@ -18,6 +18,9 @@ TIME = [
     "slow on CPU and CUDA",
     "times out in CI",
     "too slow for sparse attention",
+    "too slow on Travis",
+    "too slow in unit tests",
+    "need --runslow option to run",
     "set RUN_SLOW=1 to run",
     "fast mode to save time",
 ]
@@ -65,7 +68,7 @@ def test_reason(text, about):
 
 def test_a_slow_name_leaves_the_comment_free_to_describe_the_test():
     assert classify("checks the gradient of the kernel", named_slow=True) == "time"
-    for harmless in ("not run by default", "needs minutes", "tests that require --runslow"):
+    for harmless in ("not run by default", "not a power of two", "needs minutes", "tests that require --runslow"):
         assert classify(harmless, named_slow=True) == "time"
     for condition in ("fails on some seeds", "needs the ImageNet dataset", "not thread safe, must run serially"):
         assert classify(condition, named_slow=True) == "mixed"

@@ -106,6 +106,12 @@ SUITE = {
         @pytest.mark.skipif(os.environ.get("IN_ANOTHER_JOB") != "1", reason="too slow")
         def test_skips_here(): check()
 
+        @pytest.mark.skipif("not config.getoption('--runslow', False)", reason="too slow")
+        def test_string(): check()
+
+        @pytest.mark.skipif("config.getoption('--runslow', False)", reason="too slow")
+        def test_false_string(): check()
+
         def test_gate():
             if not os.environ.get("RUN_SLOW"):
                 pytest.skip("too slow")
@@ -126,7 +132,7 @@ SUITE = {
             def test_small(self): check()
 
             if os.environ.get("HAS_EXTENSION"):
-                def test_large(self): check(9999)
+                def test_shared(self): check(9999)
 
         class Shared:
             @slow
@@ -152,7 +158,13 @@ SUITE = {
             import lazy
             check()
 
-        @slow
+        @pytest.mark.skip(reason="too slow")
+        def test_main(): check()
+
+        if __name__ == "__main__":
+            test_main()
+
+        @pytest.mark.skip(reason="too slow")
         def test_message():
             with pytest.raises(RuntimeError, match="slow mode"):
                 torch.autograd.gradcheck(lambda t: t + t.detach(), x(), fast_mode=bool(1))
@@ -193,6 +205,9 @@ def test_verdicts_in_a_suite(scanned):
         "test_leaves_a_setting": "unproven",
         "test_skips_elsewhere": "unproven",
         "test_skips_here": "remove",
+        "test_string": "remove",
+        "test_false_string": "unproven",
+        "test_main": "remove",
         "test_gate": "remove",
         "test_open_gate": "unproven",
         "test_confesses": "ignored",
@@ -297,6 +312,7 @@ def test_verdicts_in_a_database(tmp_path):
         INNER = [DecorateInfo("skip", "too slow")]
         OUTER = [*INNER]
         SOMETIMES = DecorateInfo("skip", "too slow")
+        CHOSEN = DecorateInfo("skip", "too slow")
         ABSENT = [] if os.environ.get("HAS_EXTENSION") else [DecorateInfo("skip", "no extension", checks=["grad"])]
         TWIN = DecorateInfo("skip", "too slow")
 
@@ -310,6 +326,9 @@ def test_verdicts_in_a_database(tmp_path):
             OpInfo("tan", small, markers=INNER),
             OpInfo("exp", small, markers=[TWIN]),
             OpInfo("tanh", small, markers=[DecorateInfo("skip", "too slow")]),
+            OpInfo("asinh", small, markers=[CHOSEN]),
+            OpInfo("erf", large, markers=[CHOSEN] if os.environ.get("HAS_EXTENSION") else []),
+            *[OpInfo(n, small, markers=[DecorateInfo("skip", "too slow")]) for n in ("neg", "x") if hasattr(torch, n)],
             OpInfo("sinh", small, markers=[SOMETIMES]),
             OpInfo("cosh", small, markers=[DecorateInfo("skip", "too slow"), *ABSENT]),
         ]
@@ -318,7 +337,5 @@ def test_verdicts_in_a_database(tmp_path):
     """)
     project(tmp_path, {"db.py": source, "big.py": "from db import LISTED, OUTER, made, op_db"})
     gradaudit("scan", "db.py:op_db", "--ci-devices", "cpu", "--budget", "10s", cwd=tmp_path)
-    assert verdicts(saved(tmp_path)) == dict.fromkeys(["sin", "cos", "tan", "exp", "sinh"], "unproven") | {
-        "tanh": "remove",
-        "cosh": "narrow",
-    }
+    unproven = dict.fromkeys(["sin", "cos", "tan", "exp", "sinh", "asinh", "neg"], "unproven")
+    assert verdicts(saved(tmp_path)) == unproven | {"tanh": "remove", "cosh": "narrow"}

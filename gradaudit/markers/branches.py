@@ -28,4 +28,13 @@ def branches_using(source: Source, names: Iterable[str]) -> Iterator[Node]:
     for name in names:
         if name in source.text:
             uses = (use for use in source.mentions.get(name, ()) if isinstance(use.ctx, ast.Load))
-            yield from filter(None, (branch_of(source, use) for use in uses))
+            yield from filter(None, (branch_of(source, use) for use in uses if not _only_as_a_script(source, use)))
+
+
+def repeats(source: Source, node: ast.AST) -> bool:
+    """Whether it is in a loop, where one round says nothing of the next."""
+    return any(isinstance(parent, ast.For | ast.ListComp | ast.GeneratorExp) for parent in source.ancestors(node))
+
+
+def _only_as_a_script(source: Source, node: ast.AST) -> bool:
+    return any(isinstance(p, ast.If) and "__main__" in source.code(p.test) for p in source.ancestors(node))

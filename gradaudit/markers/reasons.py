@@ -45,6 +45,7 @@ _FILLER = r"""(?:(?:
     | especially | fast | full | mode | instead | works | passes | fine | ok | otherwise | though | here | enough | even
     | compute | check | complete | finish | execute | each | per | case | time | than | more | of | at | all | jacobian
     | github | actions | runners? | machines? | when | too | very | many | kernels? | images? | batch(?:es)? | tensors?
+    | travis | jenkins | circleci | unit | these | shapes? | opt | option | flag | env | environment | variable
     | large | big | inputs? | sizes? | cpu | cuda | gpu | complex | float | double | (?:grad){1,2}(?:check)?
 )\b\W*)*"""
 _NO_REASON = re.compile(
@@ -56,7 +57,7 @@ _NOTHING_MORE = re.compile(rf"\W*{_FILLER}(?:for\b(?:\W+\w+){{1,3}}\W*)?", re.IG
 # What may not stand before them: then something else is slow, or something else happens too.
 _ASIDE = _words("which | who | that | makes? | causes? | leaves? | other | later | if | unless")
 # In the comment of a mark that is named slow, these state a condition, where other words describe the test.
-_DEMAND = _words("needs? | requires? | must | not | never | cannot")
+_DEMAND = _words("needs? | requires? | must | not(?![ ](?:an?|run)\\b) | never | cannot")
 _THAT = _words("(?:tests?|checks?|cases?)[ ](?:that|which)")
 _CLAUSE_END = re.compile(
     r"[;!()\n]|[.,:](?:\s|$)|\s[-\u2013\u2014+&]+\s|\b(?:and|but|also|plus|or|besides)\b", re.IGNORECASE
@@ -65,7 +66,10 @@ _CLAUSE_END = re.compile(
 _WRAPPED = re.compile(
     r"(?m)(^.{60,}|\b(?:a|an|the|is|are|to|of|on|in|for|with|too|very|needs|takes|runs))\n(?=[a-z\d])"
 )
-_TROUBLE = _words(r"flak\w* | fail\w* | intermittent\w* | sporadic\w* | segfault\w* | hangs | oom | out[ ]of[ ]memory")
+_TROUBLE = _words(r"""
+    flak\w* | (?<!not[ ])fail(?:s|ing)?(?!-) | intermittent\w* | sporadic\w*
+    | segfault\w* | hangs | oom | out[ ]of[ ]memory
+""")
 _SELECTION = re.compile(r"""-m[ =]*["']*not \w+""")
 _HEDGE_OR_LIMIT = _words(r"""
     can | may | might | not | fast\w* | quick\w* | short | under | within | less | limit\w* | time-?outs?

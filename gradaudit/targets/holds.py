@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from gradaudit.markers import database as syntax
-from gradaudit.markers.branches import branch_of, branches_using
+from gradaudit.markers.branches import branch_of, branches_using, repeats
 from gradaudit.markers.patch import site_packages
 from gradaudit.markers.source import Node, Source, span
 from gradaudit.markers.users import exports
@@ -63,9 +63,11 @@ class Spread:
         for export in self._carriers(home, node):
             if user := project.unseen_user(export, home, self.files):
                 return f"{user} uses {export} too, and is not part of the target"
-        for path, branch in self._branches(home, node):
-            if not any((path, line) in self._built for line in range(branch.lineno, span(branch)[2] + 1)):
-                return f"the code at {project.name(path)}:{branch.lineno} did not run here, and may need it"
+        own = branch_of(project.source(home), node)
+        looping = [(home, own)] if own and repeats(project.source(home), own) else []
+        for path, branch in (*looping, *self._branches(home, node)):
+            if not self._ran_whole(path, branch):
+                return f"the code at {project.name(path)}:{branch.lineno} may give it to other ops on another machine"
         name = syntax.shared_name(project.source(home), node)
         sources = {project.name(path): source for path, source in self._sources(home, [name] if name else []).items()}
         if syntax.occurrences(sources, project.name(home), node) is None:
@@ -85,6 +87,12 @@ class Spread:
     def _built(self) -> set[tuple[Path, int]]:
         """The lines on which an op or a marker was made."""
         return {(origin.path, origin.line) for origin in origins.values()}
+
+    def _ran_whole(self, path: Path, branch: Node) -> bool:
+        """Known only of a statement that made an op or a marker, and stands in no loop."""
+        if not isinstance(branch, ast.stmt) or repeats(self._project.source(path), branch):
+            return False
+        return any((path, line) in self._built for line in range(branch.lineno, span(branch)[2] + 1))
 
     def _carriers(self, home: Path, node: Node) -> list[str]:
         """The names that carry the marker. A file that imports finished ops runs the cases that we measure."""

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from itertools import chain
 from gradaudit.markers.reasons import classify
 from gradaudit.markers.removal import reason_comment, remove
 from gradaudit.markers.source import Edit, Node, Source, span
-from gradaudit.markers.suite.find import Function, function_of, scope_of, statement_of
+from gradaudit.markers.suite.find import Function, function_of, param_of, scope_of, shares_line, statement_of
 from gradaudit.markers.suite.parameters import add_marks, parameter_lists, unwrap
 from gradaudit.markers.suite.resolve import name_of
 from gradaudit.results.model import About
@@ -55,6 +54,8 @@ class Editor:
 
     def remove(self, node: Node) -> None:
         self._edits += self._comment_after(node)
+        if (param := param_of(self.source, node)) and classify(self.source.comments(param)) is About.TIME:
+            self._edits += [reason_comment(self.source, self.source.comment_owner(param)), *self._comment_after(param)]
         if isinstance(node, ast.keyword):
             statement = statement_of(self.source, node)
             self._edits.append(reason_comment(self.source, statement.lineno))
@@ -109,9 +110,8 @@ class Editor:
         """Deletes a comment that only says that something is slow, unless another marker on the line may need it."""
         source = self.source
         line, offset = (node.lineno, source.start(node)) if start else (span(node)[2], source.end(node))
-        alone = len(re.findall(r"\b(?:marks|fast_mode) ?=", source.lines[line - 1])) < 2
         about_time = classify(source.comment_after(offset)) is About.TIME
-        return [source.trailing_comment(offset)] if alone and about_time else []
+        return [source.trailing_comment(offset)] if about_time and not shares_line(source, line) else []
 
     def _decorate(self, function: Function, mark: str, comment: list[str]) -> None:
         if any(self.source.code(d) == mark.partition("#")[0].strip() for d in function.decorator_list):

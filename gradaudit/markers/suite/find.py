@@ -63,6 +63,23 @@ def function_of(source: Source, node: ast.AST) -> Function | None:
     return next((p for p in reversed(list(source.ancestors(node))) if isinstance(p, Function)), None)
 
 
+def qualified_name(source: Source, scope: ast.AST) -> str:
+    return ".".join(reversed([node.name for node in (scope, *source.ancestors(scope)) if hasattr(node, "name")]))
+
+
+def shares_line(source: Source, line: int) -> bool:
+    """Whether several markers may stand on it, so that its comment could be about any of them."""
+    return len(re.findall(r"\b(?:marks|fast_mode) ?=", source.lines[line - 1])) > 1
+
+
+def param_of(source: Source, mark: ast.AST) -> ast.Call | None:
+    """The `pytest.param(...)` that a mark stands in."""
+    for parent in source.ancestors(mark):
+        if not isinstance(parent, ast.List | ast.Tuple | ast.keyword):
+            return parent if isinstance(parent, ast.Call) and keyword(parent, "marks") else None
+    return None
+
+
 def statement_of(source: Source, node: ast.AST) -> ast.stmt:
     return next(parent for parent in source.ancestors(node) if isinstance(parent, ast.stmt))
 
@@ -99,7 +116,7 @@ class Finder:
         text = self.resolver.text(home, given.value if given else next(iter(args[conditional:]), None))
         named_slow, doubtful, description = False, text is None, ""
         if conditional:
-            named_slow, unclear = self._condition(home, args[0] if args else None)
+            named_slow, unclear = self._condition(home, args[0] if args else None, text)
             doubtful |= unclear
         elif name not in _SKIPS:
             mark = name.removeprefix(_MARK)
@@ -108,7 +125,9 @@ class Finder:
             named_slow = True
             description = "" if mark in self.conventions.slow_marks else self.conventions.descriptions.get(mark, "")
         defined = home.comments(call) if call and call is not node else ""
-        reason = reasons.join(text or "", self.source.comments(node), defined)
+        param = param_of(self.source, node)
+        reason = reasons.join(text or "", self.source.comments(param or node), defined)
+        doubtful |= shares_line(self.source, node.lineno) and not (named_slow or reasons.mentions_time(text or defined))
         about = _about(reason, named_slow, doubtful)
         if about is About.TIME and reasons.classify(description, named_slow=True) is About.MIXED:
             about, reason = About.MIXED, reasons.join(reason, description)
@@ -127,10 +146,14 @@ class Finder:
             )
         return reasons.is_slow_name(last) and "slow" in last.lower()  # a decorator like torch's slowTest
 
-    def _condition(self, home: Source, test: ast.expr | None) -> tuple[bool, bool]:
-        """Whether it is a switch for slow tests by name, and whether it may be anything but such a switch."""
-        switch = ((test and self.resolver.switches(home, test)) or "").lower()
-        return "slow" in switch, not re.search("env|slow", switch) or bool(_DEVICE.search(switch))
+    def _condition(self, home: Source, test: ast.expr | None, text: str | None) -> tuple[bool, bool]:
+        """Whether it is a switch for slow tests by name, and whether it or its text may be about anything more."""
+        parts = (
+            (part for node in ast.walk(test) if isinstance(node, ast.BoolOp) for part in node.values) if test else ()
+        )
+        switch, *joined = (((p and self.resolver.switches(home, p)) or "").lower() for p in (test, *parts))
+        plain = re.search("env|slow", switch) and not _DEVICE.search(switch) and all("slow" in part for part in joined)
+        return "slow" in switch, not (plain and reasons.says_nothing_else(text or ""))
 
     def _opening_skip(self, function: Function) -> Found | None:
         """On its own, or as all that an `if` does."""
@@ -149,7 +172,7 @@ class Finder:
         text = self.resolver.text(self.source, next(iter(values), None))
         node = gate or (statement if isinstance(statement, ast.Raise) else call)
         reason = reasons.join(text or "", self.source.comments(node))
-        named_slow, doubtful = self._condition(self.source, gate.test) if gate else (False, False)
+        named_slow, doubtful = self._condition(self.source, gate.test, text) if gate else (False, False)
         about = _about(reason, named_slow, doubtful or text is None)
         if gate and about is About.OTHER:
             return None
@@ -174,7 +197,12 @@ class Finder:
 
 
 def _with_docstring(found: Found) -> Found:
-    trouble = found.about is About.TIME and reasons.trouble_in(ast.get_docstring(found.scope) or "")
+    """A marker on a class or a file also answers for the docstrings of its tests."""
+    if found.about is not About.TIME:
+        return found
+    inner = ast.walk(found.scope) if found.form != "param" else ()
+    scopes = (found.scope, *(node for node in inner if isinstance(node, Function) and node.name.startswith("test")))
+    trouble = reasons.trouble_in("\n".join(ast.get_docstring(scope) or "" for scope in scopes))
     return replace(found, about=About.MIXED, reason=reasons.join(found.reason, trouble)) if trouble else found
 
 

@@ -4,7 +4,11 @@ Nothing has to know what acts on a marker, a conftest or `-m` or a workflow, bec
 """
 
 import ast
+import os
+import platform
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from gradaudit.markers.source import Source, span
@@ -15,6 +19,7 @@ from gradaudit.results.model import About, Span
 TAG = "gradaudit_marker"
 reached: set[int] = set()  # the lifted pins whose calls have run, and the lifted `if`s that would have skipped
 dormant: set[int] = set()  # the lifted skips whose conditions are false here
+condition_names: dict[str, object] = {"os": os, "sys": sys, "platform": platform}  # and the session's `config`
 _HERE = f"__import__('sys').modules['{__name__}']"
 
 
@@ -25,14 +30,19 @@ def tagged(source: Source, found: Mapping[int, Found], *, lift: bool) -> ast.Mod
     return ast.fix_missing_locations(tree)
 
 
-def try_skip(skip: Any, number: int, tag: object) -> object:
+def try_skip(skip: Any, number: int, tag: object, namespace: dict[str, object]) -> object:
     """Notes whether a conditional skip would have acted, by trying it on an empty test."""
 
     def probe() -> None: ...
 
+    def holds(condition: object) -> bool:
+        with suppress(Exception):  # pytest evaluates a string among these names
+            return bool(eval(condition, condition_names | namespace) if isinstance(condition, str) else condition)
+        return False
+
     found = vars(skip(probe))
-    conditions = [value for mark in found.get("pytestmark", ()) for value in mark.args]
-    if not found.get("__unittest_skip__") and not any(value and not isinstance(value, str) for value in conditions):
+    conditions = (value for mark in found.get("pytestmark", ()) for value in mark.args)
+    if not found.get("__unittest_skip__") and not any(map(holds, conditions)):
         dormant.add(number)
     return tag
 
@@ -86,7 +96,8 @@ class _Tagger(ast.NodeTransformer):
             return ast.Pass() if isinstance(node, ast.Raise) else ast.Constant(None)
         assert isinstance(node, ast.expr)
         if lifted and marker.has_condition:
-            return ast.Call(_expression(f"{_HERE}.try_skip", node), [node, ast.Constant(number), tag], [])
+            arguments = [node, ast.Constant(number), tag, _expression("globals()", node)]
+            return ast.Call(_expression(f"{_HERE}.try_skip", node), arguments, [])
         if lifted:
             return tag
         alone = isinstance(self.source.parents[marker.node], ast.keyword | ast.Assign)

@@ -10,7 +10,7 @@ import pytest
 
 from gradaudit.markers.source import Source, span
 from gradaudit.markers.suite.edit import METHOD, PARAMETER, functions
-from gradaudit.markers.suite.find import Found, Function
+from gradaudit.markers.suite.find import Found, Function, qualified_name
 from gradaudit.markers.suite.lift import TAG
 from gradaudit.markers.suite.parameters import is_param, parameter_lists
 from gradaudit.names import summarize
@@ -83,7 +83,7 @@ class Coverage:
     def _subject(self, source: Source, found: Found, cases: list[str]) -> str:
         if found.form == "param" and cases:
             return summarize([self._items[case].name for case in cases], most=1)
-        return _qualified(source, found.scope) or "the whole file"
+        return qualified_name(source, found.scope) or "the whole file"
 
     def _axes(self, source: Source, path: Path, found: Found, cases: list[str]) -> dict[str, list[str]]:
         """For each place that the marker could move to, where each case would need it."""
@@ -91,7 +91,7 @@ class Coverage:
         if found.form not in ("decorator", "pytestmark"):
             return {}
         if not isinstance(found.scope, Function):
-            prefix = _qualified(source, found.scope)
+            prefix = qualified_name(source, found.scope)
             names = {f"{prefix}.{name}".lstrip("."): name for name, _ in functions(found.scope)}
             return {METHOD: [names.get(_definition(item, path), "") for item in items]}
         lists = parameter_lists(source, found.scope) if found.is_mark else {}
@@ -107,10 +107,6 @@ def _checks_gradients(reach: Reach, item: pytest.Item) -> bool:
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     used = [*fixture_functions(item), *filter(callable, parameters)]
     return reach.checks_gradients(item.function, item.cls) or any(map(reach.checks_gradients, used))
-
-
-def _qualified(source: Source, scope: ast.AST) -> str:
-    return ".".join(reversed([node.name for node in (scope, *source.ancestors(scope)) if hasattr(node, "name")]))
 
 
 def _definition(item: pytest.Item, path: Path) -> str:

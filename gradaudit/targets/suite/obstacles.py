@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
@@ -14,8 +15,8 @@ import pytest
 
 from gradaudit.markers.branches import branch_of, branches_using
 from gradaudit.markers.removal import removable
-from gradaudit.markers.source import Source
-from gradaudit.markers.suite.find import Found, Function, function_of
+from gradaudit.markers.source import Node, Source
+from gradaudit.markers.suite.find import Found, Function, function_of, qualified_name
 from gradaudit.markers.suite.lift import dormant
 from gradaudit.markers.users import exports
 from gradaudit.targets.suite.sources import SuiteSources
@@ -64,8 +65,11 @@ class Obstacles:
                 user = self._project.source(file)
                 branches += [(file, user, branch) for branch in branches_using(user, [name])]
         for file, user, branch in branches:
-            if branch and not function_of(user, branch) and (file, getattr(branch, "name", "")) not in self._defined:
+            if branch and not function_of(user, branch) and not self._gave_tests(file, user, branch):
                 yield f"{self._project.name(file)}:{branch.lineno}"
+
+    def _gave_tests(self, path: Path, source: Source, branch: Node) -> bool:
+        return isinstance(branch, Function | ast.ClassDef) and (path, qualified_name(source, branch)) in self._defined
 
     def _carriers(self, source: Source, path: Path, found: Found) -> list[tuple[str, Path]]:
         """The names that carry the marker, subclasses included, each with its file."""
@@ -83,10 +87,11 @@ class Obstacles:
 
     @cached_property
     def _defined(self) -> set[tuple[Path, str]]:
-        """The classes and functions that gave tests, by file and name."""
+        """The classes and functions that gave tests, by file and qualified name."""
         places = {(item.path, item.nodeid.partition("[")[0]) for item in self._items.values()}
         resolved = {path: path.resolve() for path in {path for path, _ in places}}
-        return {(resolved[path], name) for path, node in places for name in node.split("::")[1:]}
+        names = ((path, accumulate(node.split("::")[1:], "{}.{}".format)) for path, node in places)
+        return {(resolved[path], name) for path, outer_to_inner in names for name in outer_to_inner}
 
     @cached_property
     def _modules(self) -> dict[Path, ModuleType]:

@@ -10,7 +10,7 @@ import pytest
 
 from gradaudit.markers.source import Source
 from gradaudit.markers.suite.find import Conventions, Finder, Found
-from gradaudit.markers.suite.lift import tagged
+from gradaudit.markers.suite.lift import condition_names, tagged
 from gradaudit.markers.suite.resolve import Resolver
 from gradaudit.targets.imports import Overlay
 from gradaudit.targets.project import Project
@@ -30,6 +30,7 @@ class SuiteSources:
     ) -> None:
         self.project, self._overlay, self._config = project, overlay, config
         self._slow_marks, self._lift = slow_marks, lift
+        condition_names["config"] = config
         self.found: list[tuple[Path, Found]] = []  # a tag's number is its index here
         self._code: dict[Path, CodeType | None] = {}
         self._paths: dict[Source, Path] = {}
