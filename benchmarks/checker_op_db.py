@@ -2,7 +2,7 @@
 
 Runs `grad` and `gradgrad` in float64 and complex128, with the options of torch's slow-gradcheck job.
 Full mode's results are kept in the cache folder, so a second run pays only for the checker.
-Exits with 1 if the checker fails a sample that full mode passes, or passes one that it fails.
+Exits with 1 if the checker fails a sample that full mode passes, or passes one that it fails at a wider step too.
 """
 
 import argparse
@@ -31,6 +31,7 @@ import gradaudit
 
 DTYPES = {"float64": torch.float64, "complex128": torch.complex128}
 ENDED = ("pass", "fail", "error")
+WIDER = 1e-4  # a step at which full mode's own rounding no longer fails a right gradient of large values
 
 Case = tuple[str, str, str]  # op, dtype, check
 Function = Callable[..., Any]
@@ -132,9 +133,11 @@ def run_sample(engine: str, op: Any, check: str, index: int, sample: Any, cap: f
     return replace(results[0], outcome=outcome, seconds=sum(result.seconds for result in results))
 
 
-def run_check(engine: str, op: Any, check: str, index: int, sample: Any, strided: bool, cap: float) -> Result:
+def run_check(
+    engine: str, op: Any, check: str, index: int, sample: Any, strided: bool, cap: float, eps: float = 1e-6
+) -> Result:
     module: Any = torch.autograd if engine == "full" else gradaudit
-    options = {"check_grad_dtypes": True, "nondet_tol": op.gradcheck_nondet_tol}
+    options = {"check_grad_dtypes": True, "nondet_tol": op.gradcheck_nondet_tol, "eps": eps}
     batched = op.check_batched_grad if check == "grad" else op.check_batched_gradgrad
     start, floor, message = time.process_time(), 0.0, ""
     try:
@@ -177,12 +180,16 @@ def run_case(op: Any, case: Case, cache: Path, args: argparse.Namespace) -> None
     made = samples(op, DTYPES[case[1]])
     for engine, cap in (("full", args.cap), ("ours", max(3, args.cap))):
         path = result_file(cache, case, engine)
-        done = read(path)
+        done, full = read(path), read(result_file(cache, case, "full"))
         with path.open("a", buffering=1) as file:
             for index, sample in enumerate(made):
                 if index not in done and (not args.slice or index in (0, 3, 8)):
                     print(json.dumps([index, {"outcome": "crash"}]), file=file)
                     result = run_sample(engine, op, case[2], index, sample, cap)
+                    if engine == "ours" and result.outcome == "pass" and full[index].outcome == "fail":
+                        wider = run_check("full", op, case[2], index, sample, False, 60, WIDER)
+                        if wider.outcome == "pass":
+                            result = replace(result, outcome=f"pass, as full mode does at eps={WIDER:g}")
                     print(json.dumps([index, asdict(result)]), file=file)
                     if result.outcome == "capped" and engine == "full":
                         os._exit(2)  # full mode leaves an input perturbed, so the samples must be made anew
