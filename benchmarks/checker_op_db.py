@@ -32,6 +32,7 @@ import gradaudit
 DTYPES = {"float64": torch.float64, "complex128": torch.complex128}
 ENDED = ("pass", "fail", "error")
 WIDER = 1e-4  # a step at which full mode's own rounding no longer fails a right gradient of large values
+EXCUSED = f"pass, as full mode does at eps={WIDER:g}"
 
 Case = tuple[str, str, str]  # op, dtype, check
 Function = Callable[..., Any]
@@ -189,7 +190,7 @@ def run_case(op: Any, case: Case, cache: Path, args: argparse.Namespace) -> None
                     if engine == "ours" and result.outcome == "pass" and full[index].outcome == "fail":
                         wider = run_check("full", op, case[2], index, sample, False, 60, WIDER)
                         if wider.outcome == "pass":
-                            result = replace(result, outcome=f"pass, as full mode does at eps={WIDER:g}")
+                            result = replace(result, outcome=EXCUSED)
                     print(json.dumps([index, asdict(result)]), file=file)
                     if result.outcome == "capped" and engine == "full":
                         os._exit(2)  # full mode leaves an input perturbed, so the samples must be made anew
@@ -249,7 +250,7 @@ def summarise(pairs: dict[Case, list[tuple[Result, Result]]], pinned: set[Case])
             (name, len(chosen), f"{len(rows) + len(second):,}", *(f"{s:,.0f} s" for s in (spent, timed, bound)))
         )
     print_table(["", "Cases", "Checks", "gradaudit", "Full mode, timed", "Full mode, at least"], table)
-    return sum(n for (full, ours), n in counts.items() if full in ("pass", "fail") and full != ours)
+    return sum(n for (full, ours), n in counts.items() if full in ("pass", "fail") and ours not in (full, EXCUSED))
 
 
 def main() -> int:

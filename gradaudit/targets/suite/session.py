@@ -98,6 +98,7 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
         self._selected = set(session.items)
+        session.config.option.tbstyle = "no"  # drawing a traceback that nobody reads takes a tenth of a second
         self._serve(self)
 
     @pytest.hookimpl(wrapper=True)
@@ -164,7 +165,9 @@ class Suite:
         return State("held" if held else "weakened" if pins else "runs", "xfail" in marks, "gradaudit" in marks)
 
     def warm(self) -> None:
-        pass
+        """These import on first use, which would look like a test's own start-up."""
+        settings()
+        np.random.get_state()
 
     def run(self, case: Case, repeat: int) -> Ran:
         if repeat:
