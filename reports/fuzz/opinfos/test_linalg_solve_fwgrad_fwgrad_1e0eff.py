@@ -1,16 +1,22 @@
-"""nn.functional.instance_norm: fwgrad_fwgrad disagrees with finite differences.
+"""linalg.solve: fwgrad_fwgrad disagrees with finite differences.
+
+output:     the tangent of output at [0, 0]
+input:      args[0] at [0, 0]
+analytic:   -0.0199206434
+numeric:    -0.11928682  (atol 1e-05, rtol 0.001)
 
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
 
 import torch
 
-x0 = torch.tensor([0.9401, 0.4156], dtype=torch.float64).view((1, 1, 2))
-inputs = [x.requires_grad_() for x in [x0]]
+x0 = torch.tensor([2.9401], dtype=torch.float64).view((1, 1))
+x1 = torch.tensor([0.9401], dtype=torch.float64).view((1, 1))
+inputs = [x.requires_grad_() for x in [x0, x1]]
 
 
-def function(x0):
-    return torch.nn.functional.instance_norm(x0, None, None, use_input_stats=True)
+def function(x0, x1):
+    return torch.linalg.solve(x0, x1, left=False)
 
 
 def test_finding():

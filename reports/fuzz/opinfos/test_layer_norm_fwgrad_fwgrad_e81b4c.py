@@ -1,18 +1,21 @@
-"""nn.functional.layer_norm.bias_only: fwgrad_fwgrad disagrees with finite differences.
+"""nn.functional.layer_norm: fwgrad_fwgrad disagrees with finite differences.
+
+output:     the tangent of output at [0]
+input:      args[0] at [0]
+analytic:   -4.83515919
+numeric:    -0.000702937381  (atol 1e-05, rtol 0.001)
 
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
 
 import torch
 
-x0 = torch.tensor([-1.0, 1.0, 0.6000000238418579, -0.6000000238418579, -0.19999998807907104, 0.19999998807907104],
-    dtype=torch.float64).view((2, 3))  # fmt: skip
-x1 = torch.tensor([-0.1998172917923724, -0.48370190455910356, -0.3568958960581574], dtype=torch.float64)
-inputs = [x.requires_grad_() for x in [x0, x1]]
+x0 = torch.tensor([0.9401, 0.4156], dtype=torch.float64)
+inputs = [x.requires_grad_() for x in [x0]]
 
 
-def function(x0, x1):
-    return torch.nn.functional.layer_norm(x0, (3,), bias=x1)
+def function(x0):
+    return torch.nn.functional.layer_norm(x0, (2,))
 
 
 def test_finding():

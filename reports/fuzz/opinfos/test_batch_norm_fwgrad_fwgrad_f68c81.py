@@ -1,16 +1,21 @@
-"""nn.functional.layer_norm: fwgrad_fwgrad disagrees with finite differences.
+"""nn.functional.batch_norm: fwgrad_fwgrad disagrees with finite differences.
+
+output:     the tangent of output at [1, 0]
+input:      args[0] at [1, 0]
+analytic:   -18.2579576
+numeric:    -0.00265434917  (atol 1e-05, rtol 0.001)
 
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
 
 import torch
 
-x0 = torch.tensor([0.9401, 0.4156], dtype=torch.float64)
+x0 = torch.tensor([0.9401, 0.4156], dtype=torch.float64).view((2, 1))
 inputs = [x.requires_grad_() for x in [x0]]
 
 
 def function(x0):
-    return torch.nn.functional.layer_norm(x0, (2,))
+    return torch.nn.functional.batch_norm(x0, None, None, training=True)
 
 
 def test_finding():

@@ -1,5 +1,10 @@
 """nn.functional.interpolate.lanczos: gradgrad disagrees with finite differences.
 
+output:     the gradient of args[0] at [0, 0, 2, 0]
+input:      the cotangent of output at [0, 0, 1, 0]
+analytic:   -0.0722089919
+numeric:    0.653840436  (atol 1e-05, rtol 0.001)
+
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
 

@@ -1,4 +1,9 @@
-"""linalg.solve: fwgrad_fwgrad disagrees with finite differences.
+"""linalg.det: fwgrad_fwgrad disagrees with finite differences.
+
+output:     the tangent of output
+input:      args[0] at [0, 0]
+analytic:   0.228991006
+numeric:    8.8817842e-16  (atol 1e-05, rtol 0.001)
 
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
@@ -6,12 +11,11 @@ Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 import torch
 
 x0 = torch.tensor([2.9401], dtype=torch.float64).view((1, 1))
-x1 = torch.tensor([0.9401], dtype=torch.float64).view((1, 1))
-inputs = [x.requires_grad_() for x in [x0, x1]]
+inputs = [x.requires_grad_() for x in [x0]]
 
 
-def function(x0, x1):
-    return torch.linalg.solve(x0, x1, left=False)
+def function(x0):
+    return torch.linalg.det(x0)
 
 
 def test_finding():

@@ -1,5 +1,10 @@
 """nn.functional.max_unpool3d: grad disagrees with finite differences.
 
+output:     output at [0, 0, 0, 0, 1]
+input:      args[0] at [0, 0, 0, 0, 0]
+analytic:   1
+numeric:    0  (atol 1e-05, rtol 0.001)
+
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
 

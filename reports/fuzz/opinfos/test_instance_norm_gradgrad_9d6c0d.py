@@ -1,5 +1,10 @@
 """nn.functional.instance_norm: gradgrad disagrees with finite differences.
 
+output:     the gradient of kwargs['bias'] at [0]
+input:      the cotangent of output at [0, 0, 0]
+analytic:   0
+numeric:    1  (atol 1e-05, rtol 0.001)
+
 Found by `gradaudit fuzz` with torch 2.13.0+cpu.
 """
 
