@@ -78,7 +78,7 @@ def _lines(code: int) -> list[int]:
 
 @cache
 def _instructions(_known: int) -> dict[tuple[int, int, type], set[int]]:
-    """Those that ran, by code, line and what they made."""
+    """Those that ran, by code, line and what they made. Worked out again once more origins are `_known`."""
     found = defaultdict(set)
     for origin in origins.values():
         found[id(origin.code), origin.line, type(origin.value)].add(origin.instruction)

@@ -148,9 +148,8 @@ class Finder:
 
     def _condition(self, home: Source, test: ast.expr | None, text: str | None) -> tuple[bool, bool]:
         """Whether it is a switch for slow tests by name, and whether it or its text may be about anything more."""
-        parts = (
-            (part for node in ast.walk(test) if isinstance(node, ast.BoolOp) for part in node.values) if test else ()
-        )
+        operators = (node for node in ast.walk(test) if isinstance(node, ast.BoolOp)) if test else ()
+        parts = [part for operator in operators for part in operator.values]
         switch, *joined = (((p and self.resolver.switches(home, p)) or "").lower() for p in (test, *parts))
         plain = re.search("env|slow", switch) and not _DEVICE.search(switch) and all("slow" in part for part in joined)
         return "slow" in switch, not (plain and reasons.says_nothing_else(text or ""))
@@ -158,9 +157,7 @@ class Finder:
     def _opening_skip(self, function: Function) -> Found | None:
         """On its own, or as all that an `if` does."""
         statement = next(iter(function.body[ast.get_docstring(function) is not None :]), None)
-        gate = (
-            statement if isinstance(statement, ast.If) and len(statement.body) == 1 and not statement.orelse else None
-        )
+        gate = statement if isinstance(statement, ast.If) and not statement.body[1:] + statement.orelse else None
         statement = gate.body[0] if gate else statement
         call = statement.exc if isinstance(statement, ast.Raise) else getattr(statement, "value", None)
         if not isinstance(statement, ast.Expr | ast.Raise) or not isinstance(call, ast.Call):
