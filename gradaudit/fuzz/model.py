@@ -81,6 +81,11 @@ class Verdict(Struct, frozen=True):
     fault: Fault | None = None
 
 
+def gist(message: str) -> str:
+    """Without the checker's last line, which names the derivative and the seed."""
+    return message.partition("\n  derivative:")[0]
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     target: str
     fault: Fault

@@ -5,7 +5,7 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from gradaudit.fuzz.ledger import REPORT, REPRODUCTIONS
-from gradaudit.fuzz.model import Finding, Record
+from gradaudit.fuzz.model import Finding, Record, gist
 from gradaudit.names import count
 from gradaudit.report import terminal
 from gradaudit.report.document import block, document, machines
@@ -68,7 +68,7 @@ def _findings(record: Record, *, full: bool) -> list[Table]:
                 f.fault.check or Own("-"),
                 Own(_KINDS[f.fault.kind]),
                 f.call or Own("-"),
-                f.fault.known if known else shorten(" ".join(f.message.partition("\n  derivative:")[0].split()), 240),
+                f.fault.known if known else shorten(" ".join(gist(f.message).split()), 240),
                 f.file or Own("-"),
                 Own(f"{f.examples:,}"),
             ]

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from gradaudit.fuzz import bodies, values
-from gradaudit.fuzz.model import Borrowed, Dense, Example, Fault, Group, Value
+from gradaudit.fuzz.model import Borrowed, Dense, Example, Fault, Group, Value, gist
 from gradaudit.fuzz.subject import Subject
 from gradaudit.markers.patch import site_packages
 from gradaudit.opcheck import CI_SEED
@@ -73,7 +73,7 @@ class Writer:
         used = set(re.findall(r"\w+(?=[.(])", re.sub(r'"(?:[^"\\]|\\.)*"', "", code)))
         imports = ["\n".join(line for name, line in group.items() if name in used) for group in _IMPORTS]
         title = textwrap.fill(_text(f"{self._fault.op}: {bodies.summary(self._fault)}")[1:-1], _WIDTH - 8)
-        lines = message.partition("\n  derivative:")[0].splitlines()[1:] * (self._fault.kind == "mismatch")
+        lines = gist(message).splitlines()[1:] * (self._fault.kind == "mismatch")
         entry = "".join(f"{_text(line.strip()[: _WIDTH - 8])[1:-1]}\n" for line in lines) + "\n" * bool(lines)
         head = f'"""{title}.\n\n{entry}Found by `gradaudit fuzz` with torch {torch.__version__}.\n"""'
         return "\n\n".join([head, *filter(None, imports), code]) + "\n"

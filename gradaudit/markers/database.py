@@ -71,7 +71,7 @@ def occurrences(sources: Mapping[str, Source], file: str, node: Node) -> dict[st
             continue
         uses: list[Node] = []
         if source is home:
-            uses += [use for use in home.uses[name] if home.parents[use] is not definition]
+            uses += [use for use in home.uses.get(name, ()) if home.parents[use] is not definition]
         for other in source.parents:
             if isinstance(other, ast.Attribute) and other.attr == name:
                 if dotted(other.value).rpartition(".")[2] == module:

@@ -87,11 +87,8 @@ class Source:
 
     @cached_property
     def uses(self) -> dict[str, list[ast.Name]]:
-        names = defaultdict(list)
-        for node in self.parents:
-            if isinstance(node, ast.Name):
-                names[node.id].append(node)
-        return names
+        plain = {name: [n for n in nodes if isinstance(n, ast.Name)] for name, nodes in self.mentions.items()}
+        return {name: nodes for name, nodes in plain.items() if nodes}
 
     @cached_property
     def mentions(self) -> dict[str, list[ast.Name | ast.Attribute]]:

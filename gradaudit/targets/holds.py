@@ -52,7 +52,8 @@ class Spread:
         if hold.key not in self._certain:
             source = self._project.source(hold.path)
             switched = _SWITCH.search(source.code(hold.node)) or branch_of(source, hold.node)
-            self._certain[hold.key] = not switched and not any(self._branches(hold.path, hold.node))
+            branches = self._branches(hold.path, self._carriers(hold.path, hold.node))
+            self._certain[hold.key] = not switched and not any(branches)
         return self._certain[hold.key]
 
     def obstacle(self, home: Path, node: Node) -> str:
@@ -60,12 +61,13 @@ class Spread:
         project = self._project
         if not project.owns(home):
             return "stands outside the target's repository"
-        for export in self._carriers(home, node):
+        carriers = self._carriers(home, node)
+        for export in carriers:
             if user := project.unseen_user(export, home, self.files):
                 return f"{user} uses {export} too, and is not part of the target"
         own = branch_of(project.source(home), node)
         looping = [(home, own)] if own and repeats(project.source(home), own) else []
-        for path, branch in (*looping, *self._branches(home, node)):
+        for path, branch in (*looping, *self._branches(home, carriers)):
             if not self._ran_whole(path, branch):
                 return f"the code at {project.name(path)}:{branch.lineno} may give it to other ops on another machine"
         name = syntax.shared_name(project.source(home), node)
@@ -109,8 +111,7 @@ class Spread:
         paths = (p for p in self.files if names and any(name.encode() in p.read_bytes() for name in names))
         return {path: self._project.source(path) for path in (home, *paths)}
 
-    def _branches(self, home: Path, node: Node) -> Iterator[tuple[Path, Node]]:
-        """Where the marker is handed to ops under a condition."""
-        names = self._carriers(home, node)
+    def _branches(self, home: Path, names: Sequence[str]) -> Iterator[tuple[Path, Node]]:
+        """Where the names that carry a marker are handed to ops under a condition."""
         for path, source in self._sources(home, names).items():
             yield from ((path, branch) for branch in branches_using(source, names))

@@ -35,16 +35,17 @@ class Obstacles:
             return "is written in a way that cannot be edited safely"
         if path not in self._seen:
             return "its own file was not collected; scan a path that includes it"
-        if user := self._unseen_user(source, path, found):
+        carriers = self._carriers(source, path, found)
+        if user := self._unseen_user(path, found, carriers):
             return f"{user} may use it too, and was not collected; scan a path that includes it"
-        if place := next(self._unrun(source, path, found), None):
+        if place := next(self._unrun(source, path, found, carriers), None):
             return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.
         if not found.is_mark and isinstance(found.scope, Function) and self._is_referred_to(found.scope.name):
             return f"other code uses {found.scope.name}, and would change too"
         return ""
 
-    def _unseen_user(self, source: Source, path: Path, found: Found) -> str | None:
+    def _unseen_user(self, path: Path, found: Found, carriers: list[tuple[str, Path]]) -> str | None:
         if found.form == "param" and not self._sources.is_test_file(path):
             # It may end up in a fixture, which tests get without any import.
             within = path.parent if path.name == "conftest.py" else self._project.root
@@ -52,15 +53,15 @@ class Obstacles:
             unseen = (file for file in files if self._sources.is_test_file(file) and file not in self._seen)
             if file := next(unseen, None):
                 return self._project.name(file)
-        users = (self._project.unseen_user(*name, self._seen) for name in self._carriers(source, path, found))
+        users = (self._project.unseen_user(*name, self._seen) for name in carriers)
         return next(filter(None, users), None)
 
-    def _unrun(self, source: Source, path: Path, found: Found) -> Iterator[str]:
+    def _unrun(self, source: Source, path: Path, found: Found, carriers: list[tuple[str, Path]]) -> Iterator[str]:
         """Where tests under the marker may be defined on another machine, as after `if has_extension:`."""
         inside = () if isinstance(found.scope, Function) or found.form == "param" else ast.walk(found.scope)
         tests = (n for n in inside if isinstance(n, Function | ast.ClassDef) and n.name.lower().startswith("test"))
         branches = [(path, source, branch_of(source, test)) for test in tests]
-        for name, _ in self._carriers(source, path, found):
+        for name, _ in carriers:
             for file in self._mentions.get(name, ()):
                 user = self._project.source(file)
                 branches += [(file, user, branch) for branch in branches_using(user, [name])]
