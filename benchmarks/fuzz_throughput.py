@@ -20,10 +20,12 @@ import torch
 from hypothesis import Phase, given, seed, settings
 
 from gradaudit import OpInfo, SampleInput
-from gradaudit.fuzz.oracle import refusal, rule
-from gradaudit.names import NESTINGS
-from gradaudit.opcheck import Call, check_op, tensors
+from gradaudit.fuzz.worker.oracle import diagnose, refusal
+from gradaudit.ops.checking import check_op
+from gradaudit.ops.checks import NESTINGS
+from gradaudit.ops.samples import Call
 from gradaudit.strategies import arguments
+from gradaudit.tensors.trees import tensors_in
 from opinfos import op_db
 
 # One op of each family, none of which has a fault that would end a check early.
@@ -56,7 +58,7 @@ def draw(op: OpInfo) -> list[Drawn]:
 
 
 def elements(call: Call) -> int:
-    return sum(tensor.numel() for tensor in tensors((call.args, call.kwargs)) if tensor.requires_grad)
+    return sum(tensor.numel() for tensor in tensors_in((call.args, call.kwargs)) if tensor.requires_grad)
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -81,7 +83,7 @@ def rows(by_op: list[list[Drawn]]) -> Iterator[str]:
             for call, _, drawing in filter(None, examples):
                 if sum(theirs) < allowance:
                     start = time.perf_counter()
-                    open_ones += rule(call, tuple(NESTINGS), CHECK_SECONDS).status == "inconclusive"
+                    open_ones += diagnose(call, tuple(NESTINGS), CHECK_SECONDS).status == "inconclusive"
                     ours.append(drawing + time.perf_counter() - start)
                     theirs.append(drawing + timed(partial(full_mode, call)))
         count, typical = len(ours), median(map(truediv, theirs, ours))
@@ -95,7 +97,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     ops = [op for op in op_db if op.name.removeprefix("nn.functional.") in OPS]
     first = draw(ops[0])[0].call  # first uses import half of torch and of Hypothesis
-    rule(first, tuple(NESTINGS))
+    diagnose(first, tuple(NESTINGS))
     full_mode(first)
     print(
         "| Elements | Examples | Inconclusive | gradaudit, per second | Full mode, per second | Ratio | Median ratio |"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from gradaudit.results import store
+from gradaudit.scan import results_file
 
 TEST = """import pytest, torch
 
@@ -51,7 +51,9 @@ def one_run(wait, how):
         (text,) = {source.read_text() for source in sources}  # all edited, or none
         assert text == TEST or ("pytest" not in text and text.endswith(TEST.partition("def")[2]))
         saved = folder / "out/results.json"
-        state = "no results yet" if not saved.exists() else "complete" if store.load(saved).complete else "partial"
+        state = (
+            "no results yet" if not saved.exists() else "complete" if results_file.load(saved).complete else "partial"
+        )
         return state, "untouched" if text == TEST else "applied"
 
 

@@ -10,9 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from gradaudit.bench.model import Bench, Row
-from gradaudit.results import store
-from gradaudit.results.model import About, Environment, Marker, Measurement, Outcome, Results, TargetSpec
+from gradaudit.bench.records import Bench, Row
+from gradaudit.common import store
+from gradaudit.common.records import Environment, Outcome
+from gradaudit.scan.records import MarkerRow, Measurement, Results
+from gradaudit.source.reasons import About
+from gradaudit.targets.records import TargetSpec
 
 
 def database(folder, size):
@@ -41,7 +44,7 @@ def measurements(folder, size):
     rows = [Measurement(id=f"case{n}", op=f"op{n}", seconds=(n % 97 / 90,) * 3, **usual) for n in range(size)]
     place = {"file": "db.py", "action": "skip", "subject": "ops", "reason": "slow", "about": About.TIME}
     markers = [
-        Marker(line=n, span=(n, 0, n, 1), covers={row.id: () for row in rows[n : n + 10]}, **place)
+        MarkerRow(line=n, span=(n, 0, n, 1), covers={row.id: () for row in rows[n : n + 10]}, **place)
         for n in range(0, size, 10)
     ]
     target = {"kind": "opinfo", "target": TargetSpec("db.py:op_db", "."), "root": ".", "sources": {"db.py": "0"}}

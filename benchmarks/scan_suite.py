@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scan_peer import run_peer, run_scan
 
-from gradaudit.results import store
+from gradaudit.scan import results_file
 
 HEADER = """
 import pytest, torch
@@ -46,7 +46,7 @@ def compare(name, tests):
         Path(folder, "test_it.py").write_text(HEADER + "".join(source))
         Path(folder, "pytest.ini").write_text("[pytest]\nmarkers = slow\naddopts = -m 'not slow'\n")
         ours = run_scan(folder, ".", "--engine=torch")
-        markers = store.load(Path(folder, "out/results.json")).markers
+        markers = results_file.load(Path(folder, "out/results.json")).markers
         peer, fits = run_peer(folder, "-m", "slow")
 
     def verdict(marker):

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from scan_peer import run_peer, run_scan
 
-from gradaudit.results import store
+from gradaudit.scan import results_file
 
 PEER_TESTS = """
 import pytest
 from contextlib import suppress
 from pathlib import Path
-from gradaudit.results import store
-from gradaudit.targets.load import load_database
+from gradaudit.scan import results_file
+from gradaudit.targets.database.load import load_database
 from gradaudit.targets.imports import Overlay
 
-results = store.load(Path("out/results.json"))
+results = results_file.load(Path("out/results.json"))
 pinned = {case for m in results.markers if m.candidate and m.action == "fast_mode" for case in m.covers}
 cases = {row.id: row for row in results.cases if row.id in pinned and row.device == "cpu"}
 database = load_database("torch", Overlay({}))
@@ -35,7 +35,7 @@ def test_case(case, request):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         ours = run_scan(folder, "torch", "--engine=torch")
-        markers = store.load(Path(folder, "out/results.json")).markers
+        markers = results_file.load(Path(folder, "out/results.json")).markers
         pins = [m for m in markers if m.candidate and m.action == "fast_mode"]
         Path(folder, "test_pins.py").write_text(PEER_TESTS)
         peer, fits = run_peer(folder, PYTORCH_TEST_WITH_SLOW_GRADCHECK="1", PEER_FORWARD_AD="1")

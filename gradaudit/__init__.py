@@ -7,13 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gradaudit.check import Inconclusive, check_grads, gradcheck, gradgradcheck
-    from gradaudit.grid import Grid
-    from gradaudit.opinfo import DecorateInfo, Make, OpInfo, SampleInput
-    from gradaudit.testing import make_tests
+    from gradaudit.check import GradientMismatch, Inconclusive, check_grads, gradcheck, gradgradcheck
+    from gradaudit.ops.grid import Grid
+    from gradaudit.ops.opinfo import DecorateInfo, OpInfo
+    from gradaudit.ops.samples import Make, SampleInput
+    from gradaudit.ops.testing import make_tests
 
 __all__ = [
     "DecorateInfo",
+    "GradientMismatch",
     "Grid",
     "Inconclusive",
     "Make",
@@ -26,10 +28,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "check": ("Inconclusive", "check_grads", "gradcheck", "gradgradcheck"),
-    "grid": ("Grid",),
-    "opinfo": ("DecorateInfo", "Make", "OpInfo", "SampleInput"),
-    "testing": ("make_tests",),
+    "check": ("GradientMismatch", "Inconclusive", "check_grads", "gradcheck", "gradgradcheck"),
+    "ops.grid": ("Grid",),
+    "ops.opinfo": ("DecorateInfo", "OpInfo"),
+    "ops.samples": ("Make", "SampleInput"),
+    "ops.testing": ("make_tests",),
 }
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from gradaudit.opinfo import Layout, Make, SampleInput
+from gradaudit import Make, SampleInput
+from gradaudit.ops.samples import Layout
 
 REAL_AND_COMPLEX = (torch.float64, torch.complex128)
 ALL_CHECKS = ("grad", "gradgrad", "forward_ad", "fwgrad_bwgrad")

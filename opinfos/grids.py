@@ -6,8 +6,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from gradaudit.grid import Grid
-from gradaudit.opinfo import Make, SampleInput
+from gradaudit import Grid, Make, SampleInput
 
 Shape = tuple[int, ...]
 

@@ -5,7 +5,8 @@ from functools import partial
 
 import torch
 
-from gradaudit.opinfo import DecorateInfo, Layout, Make, OpInfo, SampleInput
+from gradaudit import DecorateInfo, Make, OpInfo, SampleInput
+from gradaudit.ops.samples import Layout
 from opinfos._common import ALL_CHECKS, REAL_AND_COMPLEX
 from opinfos.strategies import drawn
 

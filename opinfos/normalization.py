@@ -6,7 +6,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from gradaudit.opinfo import DecorateInfo, Make, OpInfo, SampleInput
+from gradaudit import DecorateInfo, Make, OpInfo, SampleInput
 from opinfos._common import ALL_CHECKS, ATOMICS, REAL_AND_COMPLEX, distinct
 from opinfos.strategies import drawn
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch.nn.functional as F
 
-from gradaudit.opinfo import Make, OpInfo, SampleInput
+from gradaudit import Make, OpInfo, SampleInput
 from opinfos._common import ALL_CHECKS, ATOMICS, REAL_AND_COMPLEX, Samples
 from opinfos.strategies import drawn
 

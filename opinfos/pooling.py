@@ -6,7 +6,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from gradaudit.opinfo import DecorateInfo, Make, OpInfo, SampleInput
+from gradaudit import DecorateInfo, Make, OpInfo, SampleInput
 from opinfos import grids
 from opinfos._common import ALL_CHECKS, ATOMICS, along_last, distinct, in_dims
 from opinfos.strategies import drawn

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from gradaudit.opinfo import DecorateInfo, Make, OpInfo, SampleInput
+from gradaudit import DecorateInfo, Make, OpInfo, SampleInput
 from opinfos import grids
 from opinfos._common import ALL_CHECKS, ATOMICS, REAL_AND_COMPLEX
 from opinfos.strategies import drawn

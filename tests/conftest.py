@@ -7,7 +7,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-collect_ignore = ["data"]
+collect_ignore = ["data", "fake_clock"]
 
 
 def pytest_configure(config):

@@ -11,14 +11,16 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 GRADAUDIT = [sys.executable, "-m", "gradaudit"]
 NO_GPU = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+FAKE_CLOCK = NO_GPU | {"PYTHONPATH": str(ROOT / "tests/fake_clock")}
 
 
 def run(*command, cwd, env=NO_GPU):
     return subprocess.run(list(map(str, command)), cwd=cwd, env=env, text=True, capture_output=True, timeout=400)
 
 
-def gradaudit(*args, cwd, status=0, env=NO_GPU):
-    """As on a machine with no GPU, unless `env` says otherwise."""
+def gradaudit(*args, cwd, status=0, env=None):
+    """Runs as on a machine with no GPU, and a scan by the fake clock, unless `env` says otherwise."""
+    env = env or (FAKE_CLOCK if args[0] == "scan" else NO_GPU)
     done = run(*GRADAUDIT, *args, cwd=cwd, env=env)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr

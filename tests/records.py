@@ -2,20 +2,13 @@
 
 from pathlib import Path
 
-from gradaudit.decide import decide
-from gradaudit.evidence import Evidence
-from gradaudit.results.model import (
-    About,
-    Engine,
-    Environment,
-    Marker,
-    Measurement,
-    Outcome,
-    Policy,
-    Results,
-    TargetSpec,
-)
+from gradaudit.common.records import Environment, Outcome
 from gradaudit.scan.conclude import Conclusion
+from gradaudit.scan.decide import decide
+from gradaudit.scan.evidence import Evidence
+from gradaudit.scan.records import Engine, MarkerRow, Measurement, Policy, Results
+from gradaudit.source.reasons import About
+from gradaudit.targets.records import TargetSpec
 
 MACHINES = {"m1": Environment(hardware="Laptop", torch="2.13.0+cpu", threads=1), "m2": Environment(hardware="GPU box")}
 
@@ -34,7 +27,7 @@ def row(name, seconds=0.1, outcome="pass", engine="torch", environment="m1", **f
 def marker(rows, line=1, axes=("device", "dtype"), **fields):
     covers = {r.id: tuple(getattr(r, axis) for axis in axes) for r in rows}
     usual = {"file": "db.py", "action": "skip", "subject": "ops", "reason": "too slow", "about": About.TIME}
-    return Marker(**usual | fields, line=line, span=(line, 0, line, 9), covers=covers, axes=tuple(axes))
+    return MarkerRow(**usual | fields, line=line, span=(line, 0, line, 9), covers=covers, axes=tuple(axes))
 
 
 def decisions(markers, rows, **policy):

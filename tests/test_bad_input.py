@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gradaudit.results import store
+from gradaudit.common import store
 from tests.databases import database
 from tests.helpers import NO_GPU, gradaudit, project, run
 from tests.records import marker, results, row

@@ -5,11 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gradaudit.decide import decide
-from gradaudit.evidence import Evidence
-from gradaudit.results.model import FLAKY, LEAKY, About, Engine, Outcome, Policy, Verdict
+from gradaudit.common.records import Cause, Outcome
 from gradaudit.scan import shards
+from gradaudit.scan.decide import decide
+from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.plan import Plan
+from gradaudit.scan.records import Engine, Policy, Verdict
+from gradaudit.source.reasons import About
 from tests.records import decisions, marker, row
 
 CPU, GPU, CPU_COMPLEX = "a/cpu/float64", "a/cuda/float64", "a/cpu/complex128"
@@ -95,18 +97,19 @@ def test_the_total_budget_covers_switches_too():
     assert [(d.verdict, len(d.enables)) for d in found] == [("remove", 1), ("switch", 0), ("switch", 1)]
 
 
-@pytest.mark.parametrize("doubt", [FLAKY, LEAKY])
+@pytest.mark.parametrize("doubt", [Cause.FLAKY, Cause.LEAKS_STATE])
 def test_a_pass_elsewhere_does_not_clear_a_doubt(doubt):
-    rows = [row(CPU), row(CPU, outcome="skipped", message=doubt, environment="m2")]
+    rows = [row(CPU), row(CPU, outcome="skipped", cause=doubt, environment="m2")]
     assert decisions([marker(rows)], rows)[0].verdict == "unproven"
 
 
 def test_a_test_that_skips_itself_on_the_cpu_is_proven_on_the_gpu():
-    rows = [row("t/cpu/", outcome="skipped", check="", message="needs a GPU"), row("t/cuda/", check="")]
+    rows = [row("t/cpu/", outcome="skipped", check="", cause=Cause.SKIPS_WITHOUT_GPU), row("t/cuda/", check="")]
     (found,) = decisions([marker(rows, axes=())], rows)
     assert (found.verdict, found.enables) == ("remove", ("t/cuda/",))
-    for other in ({"message": "no scipy"}, {"message": f"{FLAKY}: cuda and cpu differ"}, {"from_log": True}):
-        assert decisions([marker(rows, axes=())], [replace(rows[0], **other), rows[1]])[0].verdict == "unproven"
+    for other in (None, Cause.FLAKY, Cause.UNCONFIRMED):
+        skipped = replace(rows[0], cause=other, message="needs a GPU")
+        assert decisions([marker(rows, axes=())], [skipped, rows[1]])[0].verdict == "unproven"
 
 
 NAMES = ["/".join(parts) for parts in product("ab", ("cpu", "cuda"), ("float64", "complex128"))]

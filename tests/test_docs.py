@@ -6,7 +6,9 @@ import shlex
 import pytest
 import typer
 
+from gradaudit.check.intercept import intercept
 from gradaudit.cli import app
+from gradaudit.ops.checking import check_op
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/**/README.md"))]
@@ -20,13 +22,16 @@ def blocks(*languages):
 
 
 @pytest.mark.parametrize("code", [pytest.param(code, id=page.name) for page, code in blocks("python")])
-def test_python_examples(code):
+def test_python_examples_check_a_gradient_or_declare_ops_that_pass(code):
     namespace = {"__name__": "example"}
-    exec(code, namespace)
-    for name, value in namespace.items():
-        if name.startswith("test_") and hasattr(value, "hypothesis"):
-            value()
-    assert any(name[0] != "_" for name in namespace)
+    with intercept(ours=False) as counts:
+        exec(code, namespace)
+        for name, value in namespace.items():
+            if name.startswith("test_") and hasattr(value, "hypothesis"):
+                value()
+        for op in namespace.get("op_db", ()):
+            check_op(op, "grad", "cpu", "float64", fast=False)
+    assert counts.full > 0
 
 
 def test_commands_use_options_that_exist():

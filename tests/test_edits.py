@@ -7,14 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradaudit.markers import patch
-from gradaudit.markers.patch import Change
-from gradaudit.markers.rewrite import Order, rewrite
-from gradaudit.markers.source import Source, dotted, span
-from gradaudit.markers.suite.find import Conventions, Finder
-from gradaudit.markers.suite.resolve import Resolver
-from gradaudit.names import InputError
-from gradaudit.results.model import About, Marker, Verdict
+from gradaudit.common.errors import InputError
+from gradaudit.scan.apply import apply_patch
+from gradaudit.source import patch
+from gradaudit.source.parsed import Source, dotted, span
+from gradaudit.source.patch import Change
+from gradaudit.source.reasons import About
+from gradaudit.source.resolve import Resolver
+from gradaudit.targets.interface import Order
+from gradaudit.targets.kinds import KINDS
+from gradaudit.targets.records import Marker
+from gradaudit.targets.suite.find import Conventions, Finder
 from tests.helpers import git, project
 
 MARKS = {"nightly": "tests that take minutes", "grad": "gradient tests", "heavy": "slow, or needs a download"}
@@ -22,6 +25,10 @@ MARKS = {"nightly": "tests that take minutes", "grad": "gradient tests", "heavy"
 
 def encode(text):
     return text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
+
+
+def rewrite(kind, files, orders):
+    return KINDS[kind].rewrite(files, orders, needed=lambda file, name: False)
 
 
 def find(text):
@@ -32,7 +39,7 @@ def find(text):
 def order(node, verdict, held, file="t.py"):
     where = {"file": file, "line": node.lineno, "span": span(node)}
     found = Marker(**where, action="skip", subject="", reason="", about=About.TIME, covers={})
-    return Order(found, Verdict(verdict), held or {})
+    return Order(found, verdict, held or {})
 
 
 def edit_suite(text, verdict="remove", held=None):
@@ -324,21 +331,21 @@ def test_apply_is_all_or_nothing(tmp_path):
     project(tmp_path, {"a.py": b"a", "b.py": b"edited since"})
     changes = {"a.py": Change(b"a", b"new"), "b.py": Change(b"b", b"new")}
     with pytest.raises(InputError, match=r"b\.py has changed"):
-        patch.apply(tmp_path, changes)
+        apply_patch(tmp_path, changes)
     (tmp_path / "b.py").write_bytes(b"b")
     (tmp_path / ".b.py.gradaudit").mkdir()  # its draft cannot be written
     with pytest.raises(InputError, match="Cannot write"):
-        patch.apply(tmp_path, changes)
+        apply_patch(tmp_path, changes)
     assert (tmp_path / "a.py").read_bytes() == b"a"
     assert not (tmp_path / ".a.py.gradaudit").exists()
     with pytest.raises(InputError, match="never edits installed packages"):
-        patch.apply(tmp_path / "site-packages", changes)
+        apply_patch(tmp_path / "site-packages", changes)
 
 
 def test_apply_keeps_modes_and_links(tmp_path):
     project(tmp_path, {"real.py": b"a"})
     (tmp_path / "real.py").chmod(0o755)
     (tmp_path / "link.py").symlink_to("real.py")
-    patch.apply(tmp_path, {"link.py": Change(b"a", b"b")})
+    apply_patch(tmp_path, {"link.py": Change(b"a", b"b")})
     assert (tmp_path / "link.py").is_symlink()
     assert ((tmp_path / "real.py").read_bytes(), (tmp_path / "real.py").stat().st_mode & 0o777) == (b"b", 0o755)

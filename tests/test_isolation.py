@@ -4,37 +4,44 @@ import itertools
 import os
 import signal
 import subprocess
-from types import SimpleNamespace
+from functools import partial
 
 import psutil
 import pytest
 import torch
 
-from gradaudit.intercept import intercept
-from gradaudit.results.model import Case, Engine, TargetSpec
-from gradaudit.run.pool import Pool
-from gradaudit.run.slots import Seat, SlotLost, drain
+from gradaudit.check.intercept import intercept
 from gradaudit.scan.measure import Job, measure
-from gradaudit.targets.load import Loading
+from gradaudit.scan.records import Engine
+from gradaudit.scan.worker import timing
+from gradaudit.scan.worker.alarm import Paced
+from gradaudit.targets.database.kind import DatabaseLoading
+from gradaudit.targets.records import Case, TargetSpec
+from gradaudit.workers.pool import Pool, Recipe
+from gradaudit.workers.slots import LocalSlot, SlotLost, drain
 from tests.databases import database, outcomes
-from tests.helpers import GRADAUDIT, NO_GPU, gradaudit, project, saved, wait_for
+from tests.helpers import FAKE_CLOCK, GRADAUDIT, NO_GPU, gradaudit, project, saved, wait_for
 
 HOSTILE = database("""
+    import pathlib, signal
+
     def segfault(x):
         return ctypes.string_at(0)
 
-    def hang(x):
+    def hang(x, seconds=100):
         child = subprocess.Popen(["sleep", "600"], start_new_session=True)
         with open("pids.part", "w") as file:
             file.write(f"{os.getpid()} {os.getppid()} {child.pid}")
         os.rename("pids.part", "pids")
+        if seconds:
+            pathlib.Path("stuck_for").write_text(str(seconds))
         mutex = ctypes.create_string_buffer(64)
         for _ in range(2):  # holds the GIL, and no signal ends the wait
             ctypes.PyDLL(None).pthread_mutex_lock(mutex)
 
     def glutton(x):
         eaten = [torch.ones(1 << 23) for _ in range(40)]
-        time.sleep(600)
+        signal.pause()
 
     def impossible(x):
         return torch.empty(1 << 50)
@@ -48,12 +55,16 @@ HOSTILE = database("""
         return x.sin()
 
     def waits(x):
-        return x.sin() if os.path.exists("go") else hang(x)
+        return x.sin() if os.path.exists("go") else hang(x, 0)
 
     def ops(*functions):
         return [OpInfo(f.__name__, small, op=f, checks=["grad"]) for f in functions]
 
     op_db = ops(torch.sin, segfault, hang, glutton, impossible, quits, torch.cos)
+    def sleeps(x):
+        time.sleep(600)
+
+    endless = ops(sleeps, hang)
     interrupted = ops(counted, waits)
 """)
 
@@ -67,7 +78,7 @@ def gone(pid):
 
 def test_each_disaster_costs_its_own_case(tmp_path):
     project(tmp_path, {"db.py": HOSTILE})
-    options = ["--all", "--timeout", "4s", "--memory", "200M", "--engine", "torch"]
+    options = ["--all", "--timeout", "4s", "--memory", "200M", "--engine", "torch", "--jobs", "1"]
     done = gradaudit("scan", "db.py:op_db", *options, cwd=tmp_path, status=1)
     assert outcomes(saved(tmp_path)) == {
         "sin": "pass",
@@ -82,6 +93,12 @@ def test_each_disaster_costs_its_own_case(tmp_path):
     wait_for(lambda: all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
 
 
+def test_the_real_clock_stops_python_and_native_code(tmp_path):
+    options = ["--all", "--timeout", "1s", "--engine", "torch"]
+    gradaudit("scan", "db.py:endless", *options, cwd=project(tmp_path, {"db.py": HOSTILE}), env=NO_GPU)
+    assert outcomes(saved(tmp_path)) == {"sleeps": "timeout", "hang": "timeout"}
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
 def test_a_stopped_scan_leaves_nothing_behind_and_resumes(tmp_path, how):
     project(tmp_path, {"db.py": HOSTILE, "scratch/.keep": ""})
@@ -89,7 +106,7 @@ def test_a_stopped_scan_leaves_nothing_behind_and_resumes(tmp_path, how):
     process = subprocess.Popen(
         [*GRADAUDIT, *command],
         cwd=tmp_path,
-        env=NO_GPU | {"TMPDIR": str(tmp_path / "scratch")},
+        env=FAKE_CLOCK | {"TMPDIR": str(tmp_path / "scratch")},
         stderr=subprocess.PIPE,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -128,17 +145,18 @@ def test_lasting_workers_do_not_blame_a_case_for_the_one_before(tmp_path, thread
 
         op_db = [OpInfo(f.__name__, small, op=f) for f in (poisons, victim)]
     """)
-    loading = Loading(TargetSpec("db.py:op_db", str(project(tmp_path, {"db.py": source}))))
+    loading = DatabaseLoading(TargetSpec("db.py:op_db", str(project(tmp_path, {"db.py": source}))))
     with Pool(fork=threaded) as pool:
         pids = []
         for op in ("poisons", "victim"):
             case = Case(id=op, op=op, check="grad", device="cpu", dtype="float64")
             for _ in range(2):
-                with pool.lease(loading.recipe) as worker:
+                with pool.lease(Recipe(loading, timing.warm)) as worker:
                     pids.append(worker.pid)
-            row, *_ = measure(Seat(pool), Job(loading, case, Engine.TORCH, 60.0, 1 << 30))
+            job = Job(loading=loading, reuses_workers=True, case=case, engine=Engine.TORCH, seconds=1e6, memory=1 << 30)
+            row, *_ = measure(LocalSlot(pool), job)
             assert (row.outcome, len(row.seconds)) == ("pass" if op == "poisons" else "skipped", 3)
-    assert "then passed in a fresh process: Segmentation fault" in row.message
+    assert row.cause == "flaky" and "then passed in a fresh process: Segmentation fault" in row.message
     assert len(set(pids)) == 1
 
 
@@ -175,9 +193,9 @@ def test_the_job_of_a_lost_slot_goes_to_another():
 
 def test_full_mode_says_early_how_long_it_must_take(monkeypatch):
     clock = itertools.count()
-    monkeypatch.setattr("gradaudit.intercept.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr("gradaudit.common.clock.now", clock.__next__)
     forecasts = []
-    with intercept(ours=False, forecast=forecasts.append):
+    with intercept(ours=False, pace=partial(Paced, forecast=forecasts.append)):
         torch.autograd.gradcheck(torch.sin, torch.ones(40, dtype=torch.float64, requires_grad=True))
     assert forecasts == [4, 3, 2, 1]  # of 80 calls, at a tick for every 8
 
@@ -187,9 +205,9 @@ def test_each_gpu_worker_sees_only_its_own_and_cpu_workers_see_none(tmp_path, mo
     source = database(
         "print(os.environ['CUDA_VISIBLE_DEVICES'], file=open('seen', 'a'))\nop_db = [OpInfo('sin', small)]"
     )
-    loading = Loading(TargetSpec("db.py:op_db", str(project(tmp_path, {"db.py": source}))))
+    loading = DatabaseLoading(TargetSpec("db.py:op_db", str(project(tmp_path, {"db.py": source}))))
     with Pool() as pool:
         for gpu in (None, 1):
-            with pool.lease(loading.recipe, gpu, warm=False) as worker:
+            with pool.lease(Recipe(loading), gpu) as worker:
                 assert worker.forked == (gpu is None)
     assert (tmp_path / "seen").read_text().splitlines() == ["", "GPU-second"]

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from gradaudit import Make, make_tests
-from gradaudit.names import DOUBLE_DTYPES, LOW_DTYPES, PLAIN_CHECKS
+from gradaudit.ops.checks import PLAIN_CHECKS
+from gradaudit.ops.dtypes import DOUBLE_DTYPES, LOW_DTYPES
 from opinfos import op_db
 
 test_gradients = make_tests(op_db)

@@ -6,7 +6,7 @@ import torch
 from torch.autograd.gradcheck import GradcheckError
 
 import gradaudit
-from gradaudit.intercept import intercept
+from gradaudit.check.intercept import intercept
 from tests.helpers import project, run
 
 SUITE = """
@@ -60,12 +60,12 @@ def test_torch_still_sends_both_checkers_through_one_private_function():
     module = importlib.import_module("torch.autograd.gradcheck")
     before = dict(vars(module))
     x = torch.ones(101, dtype=torch.float64, requires_grad=True)
-    with intercept(ours=False) as tally:
+    with intercept(ours=False) as counts:
         torch.autograd.gradcheck(torch.sin, x, fast_mode=True)
         torch.autograd.gradgradcheck(torch.sin, x)
         with pytest.raises(GradcheckError) as failure:
             torch.autograd.gradcheck(lambda t: t + t.detach(), x, fast_mode=True)
-    assert (tally.full, tally.fast, tally.zero) == (1, 2, 0)
+    assert (counts.full, counts.fast, counts.zero) == (1, 2, 0)
     assert "slow mode" not in str(failure.value)
     assert vars(module).items() >= before.items()
 
@@ -73,7 +73,7 @@ def test_torch_still_sends_both_checkers_through_one_private_function():
 @pytest.mark.parametrize("ours", [False, True])
 def test_direct_calls_of_our_checker_are_counted_once(ours):
     x = torch.ones(2, dtype=torch.float64, requires_grad=True)
-    with intercept(ours=ours) as tally:
+    with intercept(ours=ours) as counts:
         gradaudit.check_grads(torch.sin, (x,))
         torch.autograd.gradcheck(torch.sin, x, fast_mode=True)
-    assert (tally.full, tally.fast) == (1, 1)
+    assert (counts.full, counts.fast) == (1, 1)

@@ -1,6 +1,6 @@
 import pytest
 
-from gradaudit.markers.reasons import classify, describes_slow_tests, is_slow_name
+from gradaudit.source.reasons import classify, describes_slow_tests, is_slow_name
 
 TIME = [
     "Takes ages",

@@ -1,6 +1,7 @@
 import io
 import re
 
+import msgspec
 import pytest
 from expecttest import assert_expected_inline
 from hypothesis import example, given
@@ -8,14 +9,17 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from gradaudit.names import InputError
-from gradaudit.report import markdown, terminal
-from gradaudit.report.document import COMMENT_LIMIT
-from gradaudit.report.table import Table, printable, to_markdown
-from gradaudit.results import store
-from gradaudit.results.merge import merge
-from gradaudit.results.model import Policy, TargetSpec
+from gradaudit.common.errors import InputError
+from gradaudit.common.records import Cause
+from gradaudit.render import terminal
+from gradaudit.render.document import COMMENT_LIMIT
+from gradaudit.render.table import Table, printable, to_markdown
+from gradaudit.scan import results_file
 from gradaudit.scan.conclude import conclude
+from gradaudit.scan.merge import merge
+from gradaudit.scan.records import Policy
+from gradaudit.scan.report import markdown
+from gradaudit.targets.records import TargetSpec
 from tests.helpers import ROOT
 from tests.records import conclusion, marker, results, row
 
@@ -27,7 +31,15 @@ def example_results():
         row("fft.rfft/cpu/float64", 0.234),
     ]
     slow = [row("pool/cpu/float64", 1.0, "timeout"), row("pool/cpu/float64", 0.02, engine="gradaudit")]
-    wrong = [row("bad/cuda/float64", outcome="fail", message="Jacobian mismatch", environment="m2")]
+    wrong = [
+        row(
+            "bad/cuda/float64",
+            outcome="fail",
+            cause=Cause.WRONG_GRADIENT,
+            message="Jacobian mismatch",
+            environment="m2",
+        )
+    ]
     return results([marker(quick, 3), marker(slow, 7), marker(wrong, 9)], quick + slow + wrong)
 
 
@@ -119,7 +131,7 @@ def test_a_terminal_gets_no_markup_or_escapes_from_a_test_id(monkeypatch):
 
 
 def test_the_chart_is_a_png_with_a_row_per_marker():
-    chart = pytest.importorskip("gradaudit.report.chart", exc_type=ImportError)
+    chart = pytest.importorskip("gradaudit.scan.report.chart", exc_type=ImportError)
     rows = [row(f"op{n}/cpu/float64") for n in range(9)]
     few, many = (
         chart.draw(conclusion(results([marker([r], n, subject="$x^") for n, r in enumerate(rows[:size])], rows)))
@@ -151,6 +163,32 @@ def test_the_report_shows_every_marker_that_the_patch_edits():
 
 def test_a_file_of_format_1_opens_whole():
     """The fixture is a released format: add a new one beside it rather than change it."""
-    found = store.load(ROOT / "tests/data/results-format-1.json")
+    found = results_file.load(ROOT / "tests/data/results-format-1.json")
     assert found == replace(example_results(), markers=found.markers)
     assert [d.verdict for d in conclusion(found).decisions] == ["remove", "switch", "broken"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message", "more", "cause", "verdict"),
+    [
+        ("skipped", "needs a GPU", {}, "skips_without_gpu", "remove"),
+        ("skipped", "no scipy", {}, None, "unproven"),
+        ("skipped", "needs a GPU", {"from_log": True}, "unconfirmed", "unproven"),
+        ("skipped", "failed once, then passed in a fresh process: cuda differs", {}, "flaky", "unproven"),
+        ("skipped", "could break later tests: it leaves grad mode changed", {}, "leaks_state", "unproven"),
+        ("fail", "GradcheckError: Jacobian mismatch for output 0", {}, "wrong_gradient", "broken"),
+        ("not_run", "left out by the filters", {}, "filtered", "unproven"),
+        ("not_run", "t.py:3 holds it too", {}, "held_elsewhere", "unproven"),
+    ],
+)
+def test_a_released_file_gets_the_causes_that_it_lacks(tmp_path, outcome, message, more, cause, verdict):
+    rows = [row("t/cpu/", outcome=outcome, check="", message=message, **more), row("t/cuda/", check="")]
+    written = msgspec.to_builtins(results([marker(rows, axes=())], rows, kind="suite"))
+    (tmp_path / "now.json").write_bytes(msgspec.json.encode(written))
+    assert results_file.load(tmp_path / "now.json").cases[0].cause is None  # today's messages are never read
+    del written["revision"]
+    for case in written["cases"]:
+        del case["cause"]
+    (tmp_path / "released.json").write_bytes(msgspec.json.encode(written))
+    found = results_file.load(tmp_path / "released.json")
+    assert (found.cases[0].cause, conclusion(found).decisions[0].verdict) == (cause, verdict)

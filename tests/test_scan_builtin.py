@@ -9,12 +9,19 @@ import sysconfig
 import pytest
 
 from opinfos import op_db
-from tests.helpers import NO_GPU, ROOT, git, gradaudit, project, run, saved
+from tests.helpers import FAKE_CLOCK, NO_GPU, ROOT, git, gradaudit, project, run, saved
 
 FFT = ["--ops", "fft.*", "--check", "gradgrad", "--budget", "30s"]
-MARKED = {op.name for op in op_db if any(m.reason == "gradgrad is quite slow" for m in op.markers)}
+SPECTRAL = "opinfos/spectral.py"
 
-pytestmark = pytest.mark.skipif(not MARKED, reason="the worked example's patch has been applied")
+
+def with_the_marker(text):
+    """Puts the example's marker on each fft op, whether or not the README's patch has taken it out or narrowed it."""
+    bare = re.sub(r"SLOW_GRADGRAD = .*\n|, markers=\[SLOW_GRADGRAD\]|DecorateInfo, ", "", text)
+    marker = 'SLOW_GRADGRAD = DecorateInfo("skip", "gradgrad is quite slow", checks=["gradgrad"])'
+    marked = re.sub(r'(?m)(_input\("fft\..*)\),$', r"\1, markers=[SLOW_GRADGRAD]),", bare)
+    marked = marked.replace("from gradaudit import ", "from gradaudit import DecorateInfo, ")
+    return re.sub(r"(import drawn\n)\n+", rf"\1\n{marker}\n\n\n", marked)
 
 
 @pytest.fixture
@@ -22,12 +29,17 @@ def checkout(tmp_path):
     folder = tmp_path / "checkout"
     for package in ("gradaudit", "opinfos"):
         shutil.copytree(ROOT / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
-    names = ("pyproject.toml", "README.md", "tests/test_opinfos.py")
-    return project(folder, {name: (ROOT / name).read_bytes() for name in names})
+    files = {name: (ROOT / name).read_bytes() for name in ("pyproject.toml", "README.md", "tests/test_opinfos.py")}
+    return project(folder, files | {SPECTRAL: with_the_marker((ROOT / SPECTRAL).read_text()).encode()})
 
 
-def test_the_marker_is_shared_by_exactly_the_fft_ops():
-    assert {op.name for op in op_db if op.name.startswith("fft.")} == MARKED
+def importing(folder, env):
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))}
+
+
+def test_the_marker_is_shared_by_exactly_the_fft_ops_or_has_gone_from_all():
+    marked = {op.name for op in op_db if any(m.reason == "gradgrad is quite slow" for m in op.markers)}
+    assert marked in ({op.name for op in op_db if op.name.startswith("fft.")}, set())
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -43,7 +55,7 @@ def test_an_installed_copy_patches_a_checkout(checkout, tmp_path, source):
         package = f"git+{checkout.as_uri()}"
     site = tmp_path / "site-packages"
     assert run(*pip, "install", *local, "--target", site, package, cwd=tmp_path).returncode == 0
-    env = NO_GPU | {"PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
+    env = importing(site, importing(sysconfig.get_path("purelib"), FAKE_CLOCK))
 
     done = run(site / "bin/gradaudit", "scan", *FFT, "--ci-devices", "cpu", "--apply", cwd=tmp_path, env=env)
     assert done.returncode == 2 and "never edits installed packages" in done.stderr
@@ -54,12 +66,15 @@ def test_an_installed_copy_patches_a_checkout(checkout, tmp_path, source):
     assert all(re.search(rf"\| fft\.{op} \| - \| \d+\.\d{{3}} \|", report) for op in ("ihfft", "rfft", "rfftn"))
 
     pytest_run = [sys.executable, "-m", "pytest", "-q", "-k", "gradgrad-fft and cpu"]
+    before = (checkout / SPECTRAL).read_text()
     git("apply", tmp_path / "reports/gradaudit/unskip.patch", cwd=checkout)
+    assert with_the_marker((checkout / SPECTRAL).read_text()) == before
     assert re.search(r"^34 passed, \d+ deselected", run(*pytest_run, cwd=checkout).stdout, re.MULTILINE)
 
 
-def test_without_a_gpu_it_narrows_and_evidence_from_one_removes(tmp_path):
-    done = gradaudit("scan", *FFT, cwd=tmp_path)
+def test_without_a_gpu_it_narrows_and_evidence_from_one_removes(checkout, tmp_path):
+    env = importing(checkout, FAKE_CLOCK)
+    done = gradaudit("scan", *FFT, cwd=tmp_path, env=env)
     assert 'checks=["gradgrad"], devices=["cuda"])' in (tmp_path / "reports/gradaudit/unskip.patch").read_text()
     assert "--device cuda" in done.stdout and "--ci-devices cpu" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr and done.stdout.isascii()
@@ -73,7 +88,9 @@ def test_without_a_gpu_it_narrows_and_evidence_from_one_removes(tmp_path):
 
     def verdict(log, *options):
         (tmp_path / "ci.log").write_text("".join(log))
-        gradaudit("report", "reports/gradaudit/results.json", "ci.log", "--out", "merged", *options, cwd=tmp_path)
+        gradaudit(
+            "report", "reports/gradaudit/results.json", "ci.log", "--out", "merged", *options, cwd=tmp_path, env=env
+        )
         (found,) = (m for m in saved(tmp_path, "merged")["markers"] if m["in_scope"])
         return found["verdict"]
 
@@ -83,9 +100,10 @@ def test_without_a_gpu_it_narrows_and_evidence_from_one_removes(tmp_path):
 
 
 @pytest.mark.cuda
-def test_a_scan_on_a_gpu_completes_one_without(tmp_path):
-    gradaudit("scan", *FFT, "--out", "cpu", cwd=tmp_path)
-    gradaudit("scan", *FFT, "--device", "cuda", "--out", "gpu", cwd=tmp_path, env=os.environ)
-    gradaudit("report", "cpu/results.json", "gpu/results.json", cwd=tmp_path)
+def test_a_scan_on_a_gpu_completes_one_without(checkout, tmp_path):
+    env = importing(checkout, NO_GPU)
+    gradaudit("scan", *FFT, "--out", "cpu", cwd=tmp_path, env=env)
+    gradaudit("scan", *FFT, "--device", "cuda", "--out", "gpu", cwd=tmp_path, env=importing(checkout, os.environ))
+    gradaudit("report", "cpu/results.json", "gpu/results.json", cwd=tmp_path, env=env)
     assert [m["verdict"] for m in saved(tmp_path)["markers"] if m["in_scope"]] == ["remove"]
     assert "on cuda, full mode, machine B" in (tmp_path / "reports/gradaudit/report.md").read_text()

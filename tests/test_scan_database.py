@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.databases import database, outcomes, verdicts
-from tests.helpers import ROOT, git, gradaudit, project, run, saved
+from tests.helpers import FAKE_CLOCK, ROOT, git, gradaudit, project, run, saved
 
 PLANTED = database("""
     def op(name, function=torch.sin, samples=small, **more):
@@ -131,7 +131,19 @@ def test_other_results_in_the_folder_are_set_aside(copy, scanned):
 def test_three_shards_give_the_verdicts_of_one_run(copy, scanned):
     for index in (1, 2, 3):
         earlier = ["--durations", "reports/gradaudit/results.json"]
-        run(sys.executable, "-m", "gradaudit", *SCAN, "--shard", f"{index}/3", *earlier, "--out", index, cwd=copy)
+        run(
+            sys.executable,
+            "-m",
+            "gradaudit",
+            *SCAN,
+            "--shard",
+            f"{index}/3",
+            *earlier,
+            "--out",
+            index,
+            cwd=copy,
+            env=FAKE_CLOCK,
+        )
     shards = [f"{index}/results.json" for index in (1, 2, 3)]
     assert all(outcomes(saved(copy, str(index))) for index in (1, 2, 3))
     whole = gradaudit("report", *shards, "--out", "all", cwd=copy, status=1)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.databases import verdicts
-from tests.helpers import NO_GPU, ROOT, git, gradaudit, project, run, saved
+from tests.helpers import ROOT, git, gradaudit, project, run, saved
 
 SAMPLE_VERDICTS = {
     "remove": [
@@ -249,9 +249,7 @@ DEVICES = """
 
 
 def test_naming_cuda_as_a_ci_device_asks_for_its_evidence(tmp_path):
-    done = gradaudit(
-        "scan", ".", "--ci-devices", "cpu,cuda", cwd=project(tmp_path, {"test_it.py": DEVICES}), env=NO_GPU
-    )
+    done = gradaudit("scan", ".", "--ci-devices", "cpu,cuda", cwd=project(tmp_path, {"test_it.py": DEVICES}))
     assert verdicts(saved(tmp_path)) == {"test_it": "unproven"}
     assert "needs a CUDA GPU" in done.stdout
 

@@ -263,6 +263,44 @@ def test_both_patches_together_leave_every_needed_import(scanned):
     assert "2 passed, 2 skipped" in done.stdout
 
 
+@pytest.mark.parametrize("engine", ["torch", "gradaudit"])
+def test_a_failure_before_a_slow_teardown_is_not_taken_for_slowness(tmp_path, engine):
+    tests = """
+        import time, pytest, torch
+        from kit import slow, x
+
+        @pytest.fixture
+        def lingers():
+            yield
+            time.sleep(600)
+
+        def wrong(**options):
+            return torch.autograd.gradcheck(lambda t: t + t.detach(), x(), **options)
+
+        @slow
+        def test_raises(lingers): wrong()
+
+        @slow
+        def test_asserts(lingers): assert wrong(raise_exception=False)
+
+        @slow
+        def test_fails_when_interrupted():
+            try:
+                time.sleep(600)
+                wrong()
+            except BaseException:
+                assert False
+    """
+    project(tmp_path, {"kit.py": KIT, "test_it.py": tests})
+    gradaudit("scan", ".", "--engine", engine, cwd=tmp_path, status=1)
+    found = {case["op"].partition("::")[2]: (case["outcome"], case["cause"]) for case in saved(tmp_path)["cases"]}
+    assert found == {
+        "test_raises": ("fail", "wrong_gradient"),
+        "test_asserts": ("fail", None),
+        "test_fails_when_interrupted": ("timeout", None),
+    }
+
+
 def test_tests_stay_apart_when_the_suite_starts_a_thread(tmp_path):
     tests = """
         import threading, time

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import islice, product
 from typing import NamedTuple
 
-from gradaudit.bench.model import MAX_CASES, Row
-from gradaudit.grid import MODES, Mode, Tag
-from gradaudit.names import DEVICES, InputError, require_known
-from gradaudit.selection import Selection
+from gradaudit.bench.records import MAX_CASES, Row
+from gradaudit.common.errors import InputError, require_known
+from gradaudit.ops.dtypes import DEVICES
+from gradaudit.ops.modes import MODES, Mode, Tag
+from gradaudit.targets.selection import Selection
 
 BACKENDS = {"auto": DEVICES, "native": DEVICES, "mkldnn": ("cpu",), "nnpack": ("cpu",), "cudnn": ("cuda",)}
 _AUTOCASTS = ("off", "bfloat16", "float16")
@@ -17,7 +18,7 @@ _DEFAULT_DTYPES = ("float32", "complex64", "float64", "complex128")  # the first
 _MAX_THREADS = 1024
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     op: str
     label: str
     dtypes: Mapping[str, Collection[str]]  # by device
@@ -59,7 +60,7 @@ class Axes:
             backends or cls.backends,
         )
 
-    def cases(self, points: Iterable[Point], present: Sequence[str]) -> list[Row]:
+    def cases(self, points: Iterable[GridPoint], present: Sequence[str]) -> list[Row]:
         devices = [device for device in present if device in (self.selection.devices or present)]
         for backend in self.backends:
             if not set(BACKENDS[backend]) & set(devices):
@@ -72,7 +73,7 @@ class Axes:
             raise InputError(f"No case is left: the chosen ops have no {self.tag} grid with this --dtype and --mode.")
         return rows
 
-    def _cross(self, point: Point, device: str) -> Iterator[Row]:
+    def _cross(self, point: GridPoint, device: str) -> Iterator[Row]:
         dtypes = [dtype for dtype in self.selection.dtypes or _DEFAULT_DTYPES if dtype in point.dtypes[device]]
         for dtype, autocast, backend, threads, mode in product(
             dtypes if self.selection.dtypes else dtypes[:1],

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from gradaudit.bench.model import LARGEST, Row, Setup
-from gradaudit.report.table import Own, quote
+from gradaudit.bench.records import LARGEST, Row, Setup
+from gradaudit.render.table import Unquoted, quote
 
 _AXES: dict[str, Callable[[Setup], str]] = {
     "Device": lambda setup: setup.device,
@@ -33,20 +33,20 @@ class Naming:
         return f"In every row: {', '.join(said)}." if said else ""
 
 
-def duration(seconds: float) -> Own:
+def duration(seconds: float) -> Unquoted:
     unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
-    return Own(f"{three_figures(seconds * scale)} {unit}")
+    return Unquoted(f"{three_figures(seconds * scale)} {unit}")
 
 
-def size(count: int) -> Own:
+def size(count: int) -> Unquoted:
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if count >= scale:
-            return Own(f"{three_figures(count / scale)} {unit}")
-    return Own(f"{count} B")
+            return Unquoted(f"{three_figures(count / scale)} {unit}")
+    return Unquoted(f"{count} B")
 
 
-def spread(row: Row) -> Own:
-    return Own("-" if row.spread is None else f"{row.spread:.0%}")
+def spread(row: Row) -> Unquoted:
+    return Unquoted("-" if row.spread is None else f"{row.spread:.0%}")
 
 
 def three_figures(number: float) -> str:

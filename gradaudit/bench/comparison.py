@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gradaudit.bench import cells
-from gradaudit.bench.model import Bench, Row
-from gradaudit.bench.verdicts import Change, Verdict, alpha, shared_cases
-from gradaudit.names import count
-from gradaudit.report.document import fit_comment, machines
-from gradaudit.report.table import Own, Table, quote
+from gradaudit.bench.records import Bench, Row
+from gradaudit.bench.verdicts import Comparison, Verdict, alpha, shared_cases
+from gradaudit.common.words import count
+from gradaudit.render.document import fit_comment, machines
+from gradaudit.render.table import Table, Unquoted, quote, without_column
 
 _MOST_UNFOLDED = 100
 
 
-def markdown(before: Bench, after: Bench, changes: Sequence[Change], min_change: float) -> str:
+def markdown(before: Bench, after: Bench, changes: Sequence[Comparison], min_change: float) -> str:
     naming = cells.Naming([change.case for change in changes])
     rest = [c for c in changes if c.verdict is Verdict.UNCHANGED] if len(changes) > _MOST_UNFOLDED else []
     runs = {"before": before, "after": after}
@@ -33,13 +33,13 @@ def markdown(before: Bench, after: Bench, changes: Sequence[Change], min_change:
     )
 
 
-def _headline(changes: Sequence[Change]) -> str:
+def _headline(changes: Sequence[Comparison]) -> str:
     regressions = sum(change.verdict.regression for change in changes)
     tally = ", ".join(f"{number:,} {verdict}" for verdict, number in Counter(c.verdict for c in changes).items())
     return f"**{count(regressions, 'regression') if regressions else 'No regression'}**: {tally or 'no case'}."
 
 
-def _warnings(before: Bench, after: Bench, changes: Sequence[Change]) -> Iterator[str]:
+def _warnings(before: Bench, after: Bench, changes: Sequence[Comparison]) -> Iterator[str]:
     for device in before.environments.keys() & after.environments.keys():
         old, new = before.environments[device], after.environments[device]
         if (old.hardware, old.system) != (new.hardware, new.system):
@@ -53,27 +53,27 @@ def _warnings(before: Bench, after: Bench, changes: Sequence[Change]) -> Iterato
         yield "**Nothing was compared**: no case was timed in both runs with the same inputs."
 
 
-def _table(title: str, changes: Sequence[Change], naming: cells.Naming, *, folded: bool = False) -> Table:
-    noted = any(change.note for change in changes)
-    words = [*naming.header, "Mode", "Backend", "Verdict", *["Note"] * noted]
+def _table(title: str, changes: Sequence[Comparison], naming: cells.Naming, *, folded: bool = False) -> Table:
+    words = [*naming.header, "Mode", "Backend", "Verdict", "Note"]
     rows = [
         [
             *naming(change.case),
             change.case.mode,
             change.case.backend,
-            Own(f"**{change.verdict}**" if change.verdict.regression else change.verdict),
-            *[change.note] * noted,
+            Unquoted(f"**{change.verdict}**" if change.verdict.regression else change.verdict),
+            change.note,
             _time(change.before),
             _time(change.after),
-            Own("-" if change.ratio is None else f"{change.ratio - 1:+.1%}"),
-            Own("-" if change.p is None else f"{change.p:.2g}"),
+            Unquoted("-" if change.ratio is None else f"{change.ratio - 1:+.1%}"),
+            Unquoted("-" if change.p is None else f"{change.p:.2g}"),
         ]
         for change in changes
     ]
-    return Table(title, [*words, "Before", "After", "Change", "p"], rows, numbers_from=len(words), folded=folded)
+    table = Table(title, [*words, "Before", "After", "Change", "p"], rows, numbers_from=len(words), folded=folded)
+    return table if any(change.note for change in changes) else without_column(table, "Note")
 
 
-def _time(row: Row | None) -> Own:
+def _time(row: Row | None) -> Unquoted:
     if row is None:
-        return Own("-")
-    return Own(f"{cells.duration(row.median)} ({cells.spread(row)})" if row.timed else row.outcome)
+        return Unquoted("-")
+    return Unquoted(f"{cells.duration(row.median)} ({cells.spread(row)})" if row.timed else row.outcome)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import asdict
 
-from gradaudit.bench.model import Finding, Setup
+from gradaudit.bench.records import Finding, Setup
 from gradaudit.bench.trace import Trace
-from gradaudit.grid import Mode
+from gradaudit.ops.modes import Mode
 
 _GRAD_OFF: tuple[Mode, ...] = ("no_grad", "inference_mode")
 
@@ -44,6 +44,6 @@ def find(setup: Setup, traces: Mapping[Mode, Trace]) -> Iterator[Finding]:
 
 
 def _does_more(trace: Trace, plain: Trace) -> bool:
-    """Another path is not yet a dearer one: it must allocate more, or run all the same kernels and others."""
+    """Whether its path is dearer, and not just another: it allocates more, or runs the same kernels and others."""
     other = trace.kernels != plain.kernels or len(trace.buffers) > len(plain.buffers)
     return (other and trace.allocated > plain.allocated) or trace.kernels > plain.kernels

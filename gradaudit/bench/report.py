@@ -1,11 +1,11 @@
 """One run's results, in `bench.md` and in the terminal."""
 
 from gradaudit.bench import cells
-from gradaudit.bench.model import Bench, Finding, Row
-from gradaudit.names import count, summarize
-from gradaudit.report import terminal
-from gradaudit.report.document import block, document, machines
-from gradaudit.report.table import Own, Table, quote
+from gradaudit.bench.records import Bench, Finding, Row
+from gradaudit.common.words import count, summarize
+from gradaudit.render import terminal
+from gradaudit.render.document import block, document, machines
+from gradaudit.render.table import Table, Unquoted, quote, without_column
 
 _METHOD = (
     "A time is that of one call: the median over {processes} fresh processes, each giving its fastest block of calls. "
@@ -55,24 +55,25 @@ def _times(bench: Bench, naming: cells.Naming) -> Table:
         off = {}
 
     def line(row: Row) -> list[str]:
-        relative = Own(f"{cells.three_figures(row.median / off[row.setup])}x" if row.setup in off else "-")
+        relative = Unquoted(f"{cells.three_figures(row.median / off[row.setup])}x" if row.setup in off else "-")
         backend = f"{row.backend} layout" if row.opaque else row.backend
-        figures = [cells.duration(row.median), cells.spread(row), *[relative] * bool(off), cells.size(row.allocated)]
+        figures = [cells.duration(row.median), cells.spread(row), relative, cells.size(row.allocated)]
         return [*naming(row), row.mode, backend, row.kernel, *figures]
 
     words = [*naming.header, "Mode", "Backend", "Kernel"]
-    header = [*words, "Median", "Spread", *["vs no_grad"] * bool(off), "Allocated"]
-    return Table("Times", header, [line(row) for row in rows], numbers_from=len(words))
+    header = [*words, "Median", "Spread", "vs no_grad", "Allocated"]
+    table = Table("Times", header, [line(row) for row in rows], numbers_from=len(words))
+    return table if off else without_column(table, "vs no_grad")
 
 
 def _untimed(bench: Bench, naming: cells.Naming) -> Table:
-    """Modes that ended in the same way share a row."""
+    """Tabulates the cases that were not timed. Modes that ended in the same way share a row."""
     modes: dict[object, list[Row]] = {}
     for row in bench.cases:
         if not row.timed:
             modes.setdefault((row.setup, row.outcome, row.message), []).append(row)
     rows = [
-        [*naming(same[0]), ", ".join(row.mode for row in same), Own(same[0].outcome), same[0].message]
+        [*naming(same[0]), ", ".join(row.mode for row in same), Unquoted(same[0].outcome), same[0].message]
         for same in modes.values()
     ]
     return Table("Not timed", [*naming.header, "Modes", "Outcome", "Why"], rows)

@@ -60,11 +60,12 @@ class Trace:
         return ", ".join(self.main) + (f" [{', '.join(self.primitives)}]" if self.primitives else "")
 
     def backend(self, forward: "Trace | None" = None) -> str:
-        """`forward` is for a backward trace: cuDNN's gradient of a convolution leaves no name in the profile.
+        """Names the library that ran.
 
-        torch picks a convolution's backend by the same rule in both directions.
+        A backward needs its `forward`: cuDNN's gradient of a convolution leaves no name in the profile, and torch
+        picks a convolution's backend by the same rule in both directions.
         """
-        ran = [*self.kernels, *["mkldnn"] * bool(self.primitives)]
+        ran = [*self.kernels, "mkldnn"] if self.primitives else list(self.kernels)
         if forward and "convolution_backward" in self.kernels:
             ran += [name for name in forward.kernels if name.startswith("cudnn_convolution")]
         return next((library for library in _LIBRARIES if any(library in name for name in ran)), "native")
@@ -87,7 +88,8 @@ def read(recording: Recording) -> Trace:
             unread.pop(event.address, None)
     # A smaller buffer is a by-product, like the means of a normalization. Of an unknown dtype, count bytes.
     least = max([2, *recording.outputs.values()])
-    elements = {address: b.size * (b.size > _SMALLEST_BLOCK) for address, b in unread.items()} | dict(recording.saved)
+    elements = {address: b.size if b.size > _SMALLEST_BLOCK else 0 for address, b in unread.items()}
+    elements |= recording.saved
     spare = (b for address, b in unread.items() if address not in recording.outputs and elements[address] >= least)
     primitives = (f"{kind} {use}".removesuffix(" undef") for kind, use in _PRIMITIVE.findall(recording.onednn_log))
     return Trace(
@@ -100,7 +102,7 @@ def read(recording: Recording) -> Trace:
 
 
 def _walk(events: Sequence[Event], owner: str) -> Iterator[tuple[Event, str]]:
-    """Allocations and working ops in order, each with the working op that it happened in."""
+    """Lists allocations and working ops in order, each with the working op that it happened in."""
     for event in events:
         working = isinstance(event, Op) and not _BOOKKEEPING.fullmatch(event.name)
         if working or isinstance(event, Allocation):
@@ -118,7 +120,7 @@ def _working(events: Sequence[Event]) -> list[Op]:
 
 
 def _main(op: Op) -> str:
-    """Follow an op while it hands over to one of a like name: conv2d, convolution, mkldnn_convolution."""
+    """Follows an op while it hands over to one of a like name: conv2d, convolution, mkldnn_convolution."""
     stems = [word[:4] for word in op.name.split("_") if len(word) > 2 and word not in ("linalg", "native")]
     heirs = {child.name: child for child in _working(op.children) if any(stem in child.name for stem in stems)}
     return _main(*heirs.values()) if len(heirs) == 1 else op.name

@@ -7,12 +7,12 @@ from itertools import accumulate, count
 from math import comb
 from statistics import median
 
-from gradaudit.bench.model import Bench, Row
-from gradaudit.results.model import Name, Outcome
+from gradaudit.bench.records import Bench, Row
+from gradaudit.common.records import Outcome, TextEnum
 
 
-class Verdict(Name):
-    """In the order that the table lists them."""
+class Verdict(TextEnum):
+    """What became of a case. The table lists them in this order."""
 
     BROKEN = "broken"
     SLOWER = "slower"
@@ -28,7 +28,7 @@ class Verdict(Name):
 
 
 @dataclass(frozen=True)
-class Change:
+class Comparison:
     before: Row | None
     after: Row | None
     verdict: Verdict
@@ -43,8 +43,8 @@ class Change:
         return row
 
 
-def judge(before: Bench, after: Bench, min_change: float) -> list[Change]:
-    """A case that was timed in neither run is left out."""
+def judge(before: Bench, after: Bench, min_change: float) -> list[Comparison]:
+    """Compares each case that was timed in either run."""
     old, new = ({row.key: row for row in bench.cases} for bench in (before, after))
     # Another Python runs the yardstick at another speed, on the same machine.
     same_yardstick = len({e.python for bench in (before, after) for e in bench.environments.values()}) == 1
@@ -57,12 +57,12 @@ def judge(before: Bench, after: Bench, min_change: float) -> list[Change]:
 
 
 def alpha(cases: int) -> float:
-    """The p that one case must reach. Among many cases, some would reach 0.01 by chance."""
+    """Gives the p that one case must reach. Among many cases, some would reach 0.01 by chance."""
     return min(0.01, 0.05 / max(1, cases))
 
 
 def enough_processes(cases: int) -> int:
-    """On both sides, the fewest with which a change can be significant."""
+    """Counts the fewest processes, on both sides, with which a change can be significant."""
     return next(n for n in count(1) if 1 / comb(2 * n, n) <= alpha(cases))
 
 
@@ -75,17 +75,17 @@ def shared_cases(before: Bench, after: Bench) -> int:
     return len({row.key for row in before.cases if row.timed} & {row.key for row in after.cases if row.timed})
 
 
-def _judge(before: Row | None, after: Row | None, min_change: float, level: float, same_yardstick: bool) -> Change:
+def _judge(before: Row | None, after: Row | None, min_change: float, level: float, same_yardstick: bool) -> Comparison:
     if before is None or not before.timed:
-        return Change(before, after, Verdict.ADDED)
+        return Comparison(before, after, Verdict.ADDED)
     if after is None or after.outcome is Outcome.SKIPPED:
-        return Change(before, after, Verdict.REMOVED, after.message if after else "")
+        return Comparison(before, after, Verdict.REMOVED, after.message if after else "")
     if after.outcome in (Outcome.NOT_RUN, Outcome.PASS) and not after.timed:
-        return Change(before, after, Verdict.UNSURE, "the run was interrupted")
+        return Comparison(before, after, Verdict.UNSURE, "the run was interrupted")
     if not after.timed:
-        return Change(before, after, Verdict.BROKEN, after.message)
+        return Comparison(before, after, Verdict.BROKEN, after.message)
     if before.inputs != after.inputs:
-        return Change(before, after, Verdict.UNSURE, "the inputs differ")
+        return Comparison(before, after, Verdict.UNSURE, "the inputs differ")
 
     ratio, limit, machine = after.median / before.median, 1 + min_change, 1.0
     if same_yardstick and before.yardstick and after.yardstick and after.device == "cpu":
@@ -101,18 +101,18 @@ def _judge(before: Row | None, after: Row | None, min_change: float, level: floa
         verdict, note = Verdict.UNSURE, "too noisy" if can_tell(before, after, level) else "too few processes"
     elif (ratio / machine) ** sign < limit:
         verdict, note = Verdict.UNSURE, f"the machine itself was {verdict} too"
-    return Change(before, after, verdict, note, ratio, p)
+    return Comparison(before, after, verdict, note, ratio, p)
 
 
 def p_value(fast: Sequence[float], slow: Sequence[float]) -> float:
-    """The exact one-sided Mann-Whitney test. A tie counts against a difference."""
+    """Does the exact one-sided Mann-Whitney test. A tie counts against a difference."""
     out_of_order = sum(a >= b for a in fast for b in slow)
     return _orders_up_to(len(fast), len(slow))[out_of_order] / comb(len(fast) + len(slow), len(fast))
 
 
 @cache
 def _orders_up_to(m: int, n: int) -> list[int]:
-    """For each u, the interleavings of m and n values with at most u pairs out of order.
+    """Counts, for each u, the interleavings of m and n values with at most u pairs out of order.
 
     Those with exactly u are the coefficients of the product of (1 - q^(n+i)) / (1 - q^i) over i = 1..m.
     """

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gradaudit.check.problem import Tensors
 from gradaudit.check.sparse import is_sparse, stored_values
-from gradaudit.check.torch_private import tree_leaves
+from gradaudit.tensors.binding import requires_grad
+from gradaudit.tensors.trees import leaves
 
 
 def differentiable(arguments: tuple[Any, ...], reverse: bool) -> list[Tensor]:
@@ -29,7 +30,7 @@ def differentiable(arguments: tuple[Any, ...], reverse: bool) -> list[Tensor]:
                     f"Input {place} has a dimension with stride 0, so its elements cannot move singly. "
                     "Call .contiguous() on it, or use check_grads."
                 )
-        elif reverse and isinstance(value, list | tuple) and any(map(requires_grad, tree_leaves(value))):
+        elif reverse and isinstance(value, list | tuple) and any(map(requires_grad, leaves(value))):
             raise ValueError(
                 f"Input {place} holds tensors that require grad, where gradcheck cannot reach them. "
                 "Pass them as inputs of their own, or use check_grads."
@@ -53,7 +54,3 @@ def outputs_of(result: Any) -> Tensors:
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
-def requires_grad(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad

@@ -9,17 +9,18 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.check import side_checks
-from gradaudit.check.arguments import as_tuple, differentiable, outputs_of, requires_grad
+from gradaudit.check.arguments import as_tuple, differentiable, outputs_of
 from gradaudit.check.draws import Draws, home_of, seed_from
 from gradaudit.check.engine import check_jacobian
 from gradaudit.check.errors import Mode
 from gradaudit.check.forward import Forward
-from gradaudit.check.options import Options, precision_of
+from gradaudit.check.options import CheckOptions, precision_of
 from gradaudit.check.problem import Point, Problem, Tensors
 from gradaudit.check.reverse import Reverse
 from gradaudit.check.sparse import is_sparse
 from gradaudit.check.state import count_check, preserved
 from gradaudit.check.torch_private import backward
+from gradaudit.tensors.binding import Binding, requires_grad
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def gradcheck(
     )
     arguments = as_tuple(inputs)
     seed = seed_from(differentiable(arguments, check_backward_ad))
-    options = Options(
+    options = CheckOptions(
         eps,
         atol,
         rtol,
@@ -108,7 +109,7 @@ def gradgradcheck(
     checks = _Checks(check_rev_over_rev, check_fwd_over_rev, check_undefined_grad, check_batched_grad)
     arguments, given = as_tuple(inputs), () if grad_outputs is None else as_tuple(grad_outputs)
     tensors = differentiable(arguments + given, check_rev_over_rev)
-    options = Options(
+    options = CheckOptions(
         eps,
         atol,
         rtol,
@@ -156,7 +157,7 @@ def _verdict(check: Callable[[], None], raise_exception: bool) -> bool:
     return True
 
 
-def _run(point: Point, constant: bool, options: Options, checks: _Checks) -> None:
+def _run(point: Point, constant: bool, options: CheckOptions, checks: _Checks) -> None:
     def pose(mode: Mode) -> Problem:
         precision = precision_of(point.inputs + point.outputs)
         settings = replace(options, modes=(*options.modes, mode), precision=precision)
@@ -190,15 +191,7 @@ def _evaluate(
     output_names: Sequence[str] = (),
 ) -> tuple[Point, bool]:
     """The function of its distinct differentiable tensors, and whether autograd takes it for constant."""
-    inputs: list[Tensor] = []
-    input_names, places, numbers = [], [], {}
-    for place, value in enumerate(arguments):
-        if requires_grad(value):
-            if id(value) not in numbers:
-                numbers[id(value)] = len(inputs)
-                inputs.append(value)
-                input_names.append(names[place])
-            places.append((place, numbers[id(value)]))
+    binding = Binding(arguments, tuple)
     outputs = outputs_of(func(*arguments))
     kept = [i for i, output in enumerate(outputs) if output.requires_grad]
     if any(is_sparse(outputs[i]) or outputs[i].is_mkldnn for i in kept):
@@ -208,14 +201,12 @@ def _evaluate(
         kept = [i for i, output in enumerate(outputs) if output.is_floating_point() or output.is_complex()]
 
     def function(*tensors: Tensor) -> Tensors:
-        values = list(arguments)
-        for place, number in places:
-            values[place] = tensors[number]
-        results = as_tuple(func(*values))
+        results = as_tuple(func(*binding.given(tensors)))
         return tuple([results[i] for i in kept])
 
     labels = [output_names[i] if output_names else f"output {i}" for i in kept]
-    return Point(function, tuple(inputs), tuple(outputs[i] for i in kept), input_names, labels), constant
+    input_names = [names[place] for place in binding.places]
+    return Point(function, tuple(binding.tensors), tuple(outputs[i] for i in kept), input_names, labels), constant
 
 
 def _cotangent(draws: Draws, output: Tensor, gaps: bool) -> Tensor:

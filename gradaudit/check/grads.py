@@ -11,13 +11,13 @@ from typing import Any
 import torch
 
 from gradaudit.check.analytic import Analytic
-from gradaudit.check.call import Call, widened
+from gradaudit.check.call import PureCall, widened
 from gradaudit.check.derive import derive, weighted_by
 from gradaudit.check.draws import Draws, home_of, seed_from
 from gradaudit.check.engine import analytic_for, check_jacobian
 from gradaudit.check.errors import GradientMismatch, Inconclusive, Mode
 from gradaudit.check.low_precision import compare_with_double, same_function
-from gradaudit.check.options import DOUBLE, SINGLE, Options, Precision, precision_of
+from gradaudit.check.options import DOUBLE, SINGLE, CheckOptions, Precision, precision_of
 from gradaudit.check.problem import Point, Problem
 from gradaudit.check.report import Derivative, Report
 from gradaudit.check.side_checks import check_linear, check_zero_cotangents
@@ -34,10 +34,12 @@ class _Request:
     deadline: float
     max_calls: float
 
-    def options(self, modes: tuple[Mode, ...], precision: Precision) -> Options:
+    def options(self, modes: tuple[Mode, ...], precision: Precision) -> CheckOptions:
         atol = precision.atol if self.atol is None else self.atol
         rtol = precision.rtol if self.rtol is None else self.rtol
-        return Options(precision.step, atol, rtol, self.seed, precision, modes, True, self.deadline, self.max_calls)
+        return CheckOptions(
+            precision.step, atol, rtol, self.seed, precision, modes, True, self.deadline, self.max_calls
+        )
 
 
 def check_grads(
@@ -76,7 +78,7 @@ def check_grads(
         raise ValueError(f"max_calls must be a positive number, not {max_calls!r}.")
     deadline = math.inf if time_limit is None else time.perf_counter() + time_limit
     chosen = sorted(set(modes), reverse=True)  # forward over forward, the least supported, comes last
-    call = Call(fn, args, kwargs or {})
+    call = PureCall(fn, args, kwargs or {})
     request = _Request(
         atol, rtol, seed_from(call.differentiable) if seed is None else seed, deadline, max_calls or math.inf
     )
@@ -91,7 +93,7 @@ def check_grads(
     return Report(tuple(point.input_names), tuple(point.output_names), checked, request.seed)
 
 
-def _in_double(call: Call, point: Point) -> Point | None:
+def _in_double(call: PureCall, point: Point) -> Point | None:
     """The same call in float64, if it is given in less and can run in that."""
     if precision_of(point.inputs) is not DOUBLE:
         with suppress(Exception):  # kernels refuse a dtype with all kinds of errors
@@ -144,7 +146,7 @@ def _rounds_inside(problem: Problem) -> bool:
     return bool(((fine - coarse).abs() > coarse.abs() / 100).sum() * 4 > (coarse != 0).sum())
 
 
-def _check(point: Point, options: Options) -> tuple[Derivative, Analytic | None]:
+def _check(point: Point, options: CheckOptions) -> tuple[Derivative, Analytic | None]:
     problem = Problem(point, options)
     if not (problem.rows.size and problem.columns.size):
         return Derivative(options.modes, "empty", 0, options.atol, options.rtol, widened=False), None

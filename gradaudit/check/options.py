@@ -9,7 +9,7 @@ import torch
 from gradaudit.check.errors import GradientMismatch, Inconclusive, Mode, Witness, describe
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Precision:
     unit: float  # the spacing of numbers at 1
     step: float  # this and the next two are check_grads' defaults; powers of two are added exactly
@@ -21,10 +21,10 @@ class Precision:
     drift: float  # how far a derivative may lie from its float64 counterpart, relative to its size
 
 
-DOUBLE = Precision(2**-52, 2**-19, 1e-5, 1e-3, 2**-4, 8, 1024, 1e-12)
-SINGLE = Precision(2**-23, 2**-8, 1e-3, 1e-2, 2**-2, 2, 8, 1e-4)
-HALF = Precision(2**-10, 2**-4, 3e-2, 3e-2, 1.0, 2, 2, 8e-3)
-BFLOAT = Precision(2**-7, 2**-3, 1.5e-1, 1e-1, 1.0, 2, 1, 4e-2)
+DOUBLE = Precision(unit=2**-52, step=2**-19, atol=1e-5, rtol=1e-3, widest=2**-4, ratio=8, margin=1024, drift=1e-12)
+SINGLE = Precision(unit=2**-23, step=2**-8, atol=1e-3, rtol=1e-2, widest=2**-2, ratio=2, margin=8, drift=1e-4)
+HALF = Precision(unit=2**-10, step=2**-4, atol=3e-2, rtol=3e-2, widest=1.0, ratio=2, margin=2, drift=8e-3)
+BFLOAT = Precision(unit=2**-7, step=2**-3, atol=1.5e-1, rtol=1e-1, widest=1.0, ratio=2, margin=1, drift=4e-2)
 
 _PRECISIONS = {
     torch.float64: DOUBLE,
@@ -42,7 +42,7 @@ def precision_of(tensors: Iterable[torch.Tensor]) -> Precision:
 
 
 @dataclass(frozen=True)
-class Options:
+class CheckOptions:
     eps: float
     atol: float
     rtol: float

@@ -12,8 +12,8 @@ from torch import Tensor
 from gradaudit.check import domain
 from gradaudit.check.draws import Draws, home_of
 from gradaudit.check.layout import Layout
-from gradaudit.check.options import Options
-from gradaudit.check.slots import slot_for
+from gradaudit.check.movers import mover_for
+from gradaudit.check.options import CheckOptions
 
 Tensors = tuple[Tensor, ...]
 Function = Callable[..., Tensors]
@@ -35,7 +35,7 @@ class Point:
 class Problem:
     """The Jacobian has a column for each input coordinate and a row for each output coordinate."""
 
-    def __init__(self, point: Point, options: Options) -> None:
+    def __init__(self, point: Point, options: CheckOptions) -> None:
         self.point = point
         self.options = options
         device = home_of(point.inputs[0])
@@ -45,7 +45,7 @@ class Problem:
         self.value = self.rows.flatten(point.outputs)
         self.is_tiny = self.columns.size + self.rows.size <= _TINY
         self.calls = 0
-        self._slots = [slot_for(tensor, options.masked) for tensor in point.inputs]
+        self._movers = [mover_for(tensor, options.masked) for tensor in point.inputs]
         self._kinds = [(output.shape, output.dtype) for output in point.outputs]
         self._started = time.perf_counter()
 
@@ -75,7 +75,7 @@ class Problem:
 
     def holds_zeros(self) -> list[bool]:
         """For each input, whether an element is exactly zero."""
-        return [slot.holds_zeros() for slot in self._slots]
+        return [mover.holds_zeros() for mover in self._movers]
 
     def count_call(self) -> None:
         self.calls += 1
@@ -118,13 +118,13 @@ class Problem:
         return block
 
     def _both_sides(self, direction: Tensor, step: float, span: range, forgiving: bool) -> list[Tensor]:
-        moves = [(self._slots[i], self.columns.piece(direction, i, copy=False)) for i in self.columns.touched(span)]
+        moves = [(self._movers[i], self.columns.piece(direction, i, copy=False)) for i in self.columns.touched(span)]
         sides = []
         for signed in (step, -step):
             self.count_call()
             try:
-                for slot, piece in moves:
-                    slot.shift(piece, signed)
+                for mover, piece in moves:
+                    mover.shift(piece, signed)
                 sides.append(self._evaluate())
             except Exception:
                 # Moving many elements at once can leave a domain that moving any one of them would not.
@@ -132,12 +132,12 @@ class Problem:
                     raise
                 sides.append(torch.full_like(self.value, torch.nan))
             finally:
-                for slot, _ in moves:
-                    slot.reset()
+                for mover, _ in moves:
+                    mover.reset()
         return sides
 
     def _evaluate(self) -> Tensor:
-        outputs = self.point.function(*[slot.argument() for slot in self._slots])
+        outputs = self.point.function(*[mover.argument() for mover in self._movers])
         kinds = [(output.shape, output.dtype) for output in outputs]
         if kinds != self._kinds:
             raise AssertionError(

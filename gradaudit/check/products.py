@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gradaudit.check.call import Call
+from gradaudit.check.call import PureCall
 from gradaudit.check.derive import derive, weighted_by
 from gradaudit.check.draws import Draws
 from gradaudit.check.errors import Mode
@@ -17,7 +17,7 @@ class Products:
     """Evaluates the call as `check_grads` does, and raises whatever that raises."""
 
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._point = Call(fn, args, kwargs).evaluate()
+        self._point = PureCall(fn, args, kwargs).evaluate()
         self.has_empty_tensor = not all(tensor.numel() for tensor in self._point.inputs + self._point.outputs)
 
     def of(self, modes: Sequence[Mode]) -> Tensors:

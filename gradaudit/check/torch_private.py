@@ -8,7 +8,6 @@ from torch import Tensor
 from torch._vmap_internals import _vmap
 from torch.autograd.graph import _engine_run_backward
 from torch.overrides import has_torch_function
-from torch.utils import _pytree
 
 MKLDNN: torch.layout = torch._mkldnn  # type: ignore[attr-defined]
 
@@ -38,16 +37,6 @@ def with_undefined_gradient(output: Tensor) -> Tensor:
 def coo_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
     """Indices and values, coalesced or not, sharing the tensor's memory."""
     return tensor._indices(), tensor._values()
-
-
-def flatten_tree(tree: Any) -> tuple[list[str], list[Any], Callable[[Iterable[Any]], Any]]:
-    """The paths and leaves of nested containers, and a function that nests other leaves the same way."""
-    pairs, spec = _pytree.tree_flatten_with_path(tree)
-    return [_pytree.keystr(path) for path, _ in pairs], [leaf for _, leaf in pairs], spec.unflatten
-
-
-def tree_leaves(tree: Any) -> list[Any]:
-    return _pytree.tree_leaves(tree)
 
 
 def edge_of(tensor: Tensor) -> tuple[Any, int]:

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from gradaudit.cli import audit, bench, fuzz
+from gradaudit.cli import bench, fuzz, scan
 from gradaudit.cli.config import defaults
 from gradaudit.cli.options import Invocation
-from gradaudit.names import InputError
-from gradaudit.run import heap
+from gradaudit.common.errors import InputError
+from gradaudit.workers import heap
 
 app = typer.Typer(
     add_completion=False,
@@ -20,9 +20,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(audit.scan)
-app.command("list")(audit.list_markers)
-app.command()(audit.report)
+app.command()(scan.scan)
+app.command("list")(scan.list_markers)
+app.command()(scan.report)
 app.command()(fuzz.fuzz)
 app.command()(bench.bench)
 app.command()(bench.compare)

@@ -10,7 +10,7 @@ from gradaudit.cli import options as o
 
 def bench(
     context: typer.Context,
-    target: o.Database = "opinfos",
+    target: o.DatabaseName = "opinfos",
     ops: o.Ops = None,
     tag: Annotated[Literal["short", "long"], typer.Option(help="Which grids to run.")] = "short",
     mode: Annotated[
@@ -38,11 +38,11 @@ def bench(
     out: o.Out = o.DEFAULT_OUT,
 ) -> None:
     """Time each op with gradients off and on; write bench.json and bench.md."""
+    from gradaudit.bench import run
     from gradaudit.bench.axes import Axes
     from gradaudit.bench.session import Effort
-    from gradaudit.cli import bench_work
-    from gradaudit.cli.setup import database_spec
-    from gradaudit.selection import Selection
+    from gradaudit.cli.target import database_spec
+    from gradaudit.targets.selection import Selection
 
     axes = Axes.parse(
         Selection(tuple(ops or ()), (), o.names(dtype), o.names(device)),
@@ -55,7 +55,7 @@ def bench(
     effort = Effort(
         processes, o.seconds("--min-time", min_time), o.seconds("--timeout", timeout), o.size("--memory", memory)
     )
-    raise typer.Exit(bench_work.bench(database_spec(target, context.obj), axes, effort, out, context.obj.command))
+    raise typer.Exit(run.bench(database_spec(target, context.obj), axes, effort, out, context.obj.command))
 
 
 def compare(
@@ -64,6 +64,6 @@ def compare(
     min_change: Annotated[str, typer.Option(metavar="PERCENT", help="The smallest change that counts.")] = "15%",
 ) -> None:
     """Print a before-and-after table in markdown. Exit with 1 on a regression."""
-    from gradaudit.cli import bench_work
+    from gradaudit.bench import run
 
-    raise typer.Exit(bench_work.compare(before, after, o.percent("--min-change", min_change)))
+    raise typer.Exit(run.compare(before, after, o.percent("--min-change", min_change)))

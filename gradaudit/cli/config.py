@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from gradaudit.names import InputError, unknown
+from gradaudit.common.errors import InputError, unknown
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,7 +21,7 @@ _COMMAND_LINE_ONLY = ("apply", "files", "help")
 
 
 def defaults(context: typer.Context) -> dict[str, dict[str, Any]]:
-    """By command, the values that the file gives its parameters."""
+    """Reads, by command, the values that the file gives its parameters."""
     cwd = Path.cwd()
     file = next((p / "pyproject.toml" for p in (cwd, *cwd.parents) if (p / "pyproject.toml").is_file()), None)
     if file is None:
@@ -53,6 +53,6 @@ def _require_known(where: str, keys: Iterable[str], known: Collection[str]) -> N
 
 
 def _as_typed(value: object, repeatable: bool) -> object:
-    """The value as it would stand on the command line."""
+    """Gives the value as it would stand on the command line."""
     words = [str(item) for item in value] if isinstance(value, list) else [str(value)]
     return words if repeatable else value if isinstance(value, bool) else ",".join(words)

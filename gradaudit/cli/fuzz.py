@@ -9,7 +9,7 @@ from gradaudit.cli import options as o
 
 def fuzz(
     context: typer.Context,
-    target: o.Database = "opinfos",
+    target: o.DatabaseName = "opinfos",
     ops: o.Ops = None,
     time: Annotated[str, typer.Option("--time", metavar="TIME", help="The budget of the whole run.")] = "60s",
     examples: Annotated[
@@ -23,11 +23,11 @@ def fuzz(
     out: o.Out = o.DEFAULT_OUT,
 ) -> None:
     """Search for wrong gradients, crashes and hangs; write a failing test for each."""
-    from gradaudit.cli import fuzz_work as work
-    from gradaudit.cli.setup import database_spec
-    from gradaudit.selection import Selection
+    from gradaudit.cli.target import database_spec
+    from gradaudit.fuzz import run
+    from gradaudit.targets.selection import Selection
 
-    options = work.Options(
+    options = run.Options(
         Selection(tuple(ops or ()), devices=o.names(device)),
         seconds=o.seconds("--time", time),
         examples=examples,
@@ -38,4 +38,4 @@ def fuzz(
         out=out,
         command=context.obj.command,
     )
-    raise typer.Exit(work.fuzz(database_spec(target, context.obj), options))
+    raise typer.Exit(run.fuzz(database_spec(target, context.obj), options))

@@ -7,7 +7,8 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from gradaudit.names import DEVICES, InputError, require_known
+from gradaudit.common.errors import InputError, require_known
+from gradaudit.ops.dtypes import DEVICES
 
 DEFAULT_OUT = Path("reports/gradaudit")
 _SECONDS = {"": 1, "s": 1, "ms": 1e-3, "m": 60, "min": 60, "h": 3600}
@@ -29,14 +30,14 @@ def repeatable(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)
 
 
-Target = Annotated[
+TargetName = Annotated[
     str,
     typer.Argument(
         show_default=False,
         help="torch, module:name, file.py:name or the path of a pytest suite. Default: the built-in database.",
     ),
 ]
-Database = Annotated[
+DatabaseName = Annotated[
     str, typer.Argument(show_default=False, help="torch, module:name or file.py:name. Default: the built-in database.")
 ]
 Ops = Annotated[list[str] | None, repeatable("--ops", "GLOB", "Only these ops or tests.")]
@@ -83,7 +84,7 @@ def percent(flag: str, text: str) -> float:
 
 
 def names(values: list[str] | None) -> tuple[str, ...]:
-    """From a repeated option, with commas allowed too."""
+    """Reads the names of a repeated option, with commas allowed too."""
     return tuple(dict.fromkeys(name.strip() for value in values or () for name in value.split(",")))
 
 

@@ -6,16 +6,27 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from gradaudit.fuzz.model import Batch, Example, Fault, Verdict
-from gradaudit.names import InputError
-from gradaudit.results.model import TargetSpec
-from gradaudit.run.pool import LOAD_LIMITS, Recipe
-from gradaudit.run.process import Limits, Worker, WorkerLost
-from gradaudit.run.slots import Seat
+from gradaudit.common.errors import InputError
+from gradaudit.common.records import Outcome
+from gradaudit.fuzz.records import Batch, Example, Fault, Judgement
+from gradaudit.targets.records import TargetSpec
+from gradaudit.workers.pool import LOAD_LIMITS, Recipe
+from gradaudit.workers.process import Limits, Worker, WorkerLost
+from gradaudit.workers.remote import RemoteModule
+from gradaudit.workers.slots import LocalSlot
 
-_WORK, _DRAW = "gradaudit.fuzz.work", "gradaudit.fuzz.draw"
+if TYPE_CHECKING:
+    from gradaudit.fuzz.worker import draw, examples
+    from gradaudit.targets.database.base import Database
+else:
+    draw = RemoteModule("gradaudit.fuzz.worker.draw")
+    examples = RemoteModule("gradaudit.fuzz.worker.examples")
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 _CHECK_SECONDS = 3.0  # after which a check is inconclusive
 _MOST_PROPOSALS = 200
 _REPEATS = 20  # of an example that is suspected of a crash; ten times as many of one that has crashed before
@@ -44,17 +55,17 @@ class Budget:
     def left(self) -> float:
         return 0.0 if self.stopped else self.seconds - self.spent
 
-    def require(self, *_: object) -> None:
+    def require(self) -> None:
         if self.left <= 0:
             raise OutOfTime
 
 
 @dataclass(frozen=True)
-class Terms:
+class Settings:
     """What all the jobs of a run share."""
 
     spec: TargetSpec
-    recipe: Recipe
+    recipe: "Recipe[Database]"
     budget: Budget
     timeout: float
     memory: int
@@ -62,26 +73,26 @@ class Terms:
     batch_seconds: float = math.inf  # so that a slow op leaves time for the others
 
 
-class Lead(NamedTuple):
+class Failure(NamedTuple):
     """An example that has failed, in this run or an earlier one."""
 
     example: Example
-    verdict: Verdict
+    judgement: Judgement
     batch: Batch | None = None  # to draw it again from; None for an earlier run's
     before: tuple[Example, ...] = ()  # what its worker had run: one of these may have damaged the memory
 
 
 class Searched(NamedTuple):
     batch: Batch
-    verdicts: list[Verdict]
-    leads: list[Lead]
+    judgements: list[Judgement]
+    failures: list[Failure]
     problem: str = ""  # why the op cannot be fuzzed
     bad_input: bool = False  # whether that is for the user to correct
 
 
 class Followed(NamedTuple):
-    lead: Lead
-    again: Lead | None = None  # the smallest example that failed on a second run
+    failure: Failure
+    again: Failure | None = None  # the smallest example that failed on a second run
     source: str = ""
     call: str = ""
     finished: bool = True  # or the time ran out first
@@ -90,21 +101,27 @@ class Followed(NamedTuple):
 class _Runner:
     """Calls into a worker, and takes another when that one is lost."""
 
-    def __init__(self, seat: Seat, terms: Terms) -> None:
-        self._seat, self._terms, self._lease = seat, terms, ExitStack()
-        self._worker: Worker | None = None
+    def __init__(self, slot: LocalSlot, settings: Settings) -> None:
+        self._slot, self._settings, self._lease = slot, settings, ExitStack()
+        self._worker: Worker[Database] | None = None
 
     def renew(self) -> None:
         self._worker = None
         self._lease.close()
 
-    def call(self, function: str, *args: object, seconds: float) -> Any:
-        budget = self._terms.budget
+    def call(
+        self,
+        function: Callable[Concatenate["Database", Arguments], Result],
+        seconds: float,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        budget = self._settings.budget
         budget.require()
-        self._worker = self._worker or self._lease.enter_context(self._seat.lease(self._terms.recipe))
-        limits = Limits(min(seconds, budget.left), self._terms.memory)
+        self._worker = self._worker or self._lease.enter_context(self._slot.lease(self._settings.recipe))
+        limits = Limits(seconds=min(seconds, budget.left), memory=self._settings.memory, on_heartbeat=budget.require)
         try:
-            return self._worker.call(function, *args, limits=limits, on_note=budget.require)
+            return self._worker.call(function, limits, *args, **kwargs)
         except (WorkerLost, OutOfTime):
             self._worker.close()
             self.renew()
@@ -113,105 +130,104 @@ class _Runner:
 
     def judge(
         self, example: Example, like: Fault | None = None, *, timeout: float | None = None, repeats: int = _REPEATS
-    ) -> Verdict:
-        """With `like`, does only what could show that fault."""
-        device, seconds = self._seat.device, timeout or self._terms.timeout
+    ) -> Judgement:
+        """Runs an example. With `like`, does only what could show that fault."""
+        device, seconds = self._slot.device, timeout or self._settings.timeout
         try:
             if like and like.kind == "crash":
-                self.call(f"{_WORK}:provoke", example, device, repeats, seconds=seconds)
+                self.call(examples.provoke, seconds, example, device, repeats)
             only = like.check if like else ""
-            verdict: Verdict = self.call(f"{_WORK}:judge", example, device, only, _CHECK_SECONDS, seconds=seconds)
+            return self.call(examples.judge, seconds, example, device, only, _CHECK_SECONDS)
         except WorkerLost as lost:
-            if lost.cause == "out_of_memory" or "device-side assert" in lost.message:
-                return Verdict("inconclusive", lost.message)
-            fault = Fault(example.op, device, "crash" if lost.cause == "crash" else "hang")
-            fault = self.call(f"{_WORK}:with_reason", fault, example, seconds=_START_UP)
-            return Verdict("failed", lost.message, fault)
-        return verdict
+            if lost.outcome is Outcome.OUT_OF_MEMORY or lost.device_assert:
+                return Judgement("inconclusive", lost.message)
+            fault = Fault(example.op, device, "crash" if lost.outcome is Outcome.CRASH else "hang")
+            fault = self.call(examples.with_reason, _START_UP, fault, example)
+            return Judgement("failed", lost.message, fault)
 
 
 @contextmanager
-def _runner(seat: Seat, terms: Terms) -> Iterator[_Runner]:
-    runner = _Runner(seat, terms)
+def _runner(slot: LocalSlot, settings: Settings) -> Iterator[_Runner]:
+    runner = _Runner(slot, settings)
     try:
         yield runner
     finally:
         runner.renew()
 
 
-def search(seat: Seat, terms: Terms, batch: Batch) -> Searched:
+def search(slot: LocalSlot, settings: Settings, batch: Batch) -> Searched:
     found = Searched(batch, [], [])
-    with suppress(OutOfTime), _runner(seat, terms) as runner:
+    with suppress(OutOfTime), _runner(slot, settings) as runner:
         try:
-            with _runner(Seat(seat.pool), terms) as drawer:
-                examples = drawer.call(f"{_DRAW}:draw", batch, seconds=LOAD_LIMITS.seconds or 0)
+            with _runner(LocalSlot(slot.pool), settings) as drawer:
+                drawn = drawer.call(draw.draw, LOAD_LIMITS.seconds or 0, batch)
         except WorkerLost as lost:
-            examples = f"drawing examples: {lost.message}"
+            drawn = f"drawing examples: {lost.message}"
         except InputError as error:
             return found._replace(problem=str(error), bad_input=True)
-        if isinstance(examples, str):
-            return found._replace(problem=examples)
+        if isinstance(drawn, str):
+            return found._replace(problem=drawn)
         before: list[Example] = []
-        ends = terms.budget.spent + terms.batch_seconds
-        for example in examples:
-            verdict = runner.judge(example)
-            found.verdicts.append(verdict)
-            if verdict.fault:
-                found.leads.append(Lead(example, verdict, batch, tuple(before)))
-            before = [] if verdict.fault and verdict.fault.kind in ("crash", "hang") else [*before, example]
-            if terms.budget.spent > ends:
+        ends = settings.budget.spent + settings.batch_seconds
+        for example in drawn:
+            judgement = runner.judge(example)
+            found.judgements.append(judgement)
+            if judgement.fault:
+                found.failures.append(Failure(example, judgement, batch, tuple(before)))
+            before = [] if judgement.fault and judgement.fault.kind in ("crash", "hang") else [*before, example]
+            if settings.budget.spent > ends:
                 break
     return found
 
 
-def follow(seat: Seat, terms: Terms, lead: Lead, *, write: bool) -> Followed:
+def follow(slot: LocalSlot, settings: Settings, failure: Failure, *, write: bool) -> Followed:
     """Runs the example again in another worker. With `write`, goes on to shrink it and write its reproduction."""
     try:
-        with _runner(seat, terms) as runner:
-            again = _second_run(runner, lead)
+        with _runner(slot, settings) as runner:
+            again = _second_run(runner, failure)
             if again is None or not write:
-                return Followed(lead, again)
-            for case in dict.fromkeys([_shrunk(seat, terms, runner, again), again]):
+                return Followed(failure, again)
+            for case in dict.fromkeys([_shrunk(slot, settings, runner, again), again]):
                 runner.renew()
-                arguments = terms.spec, case.example, case.verdict, terms.timeout, terms.folder
+                arguments = settings.spec, case.example, case.judgement, settings.timeout, settings.folder
                 with suppress(WorkerLost):
-                    if written := runner.call(f"{_WORK}:reproduce", *arguments, seconds=terms.timeout + _START_UP):
-                        return Followed(lead, case, *written)
+                    if written := runner.call(examples.reproduce, settings.timeout + _START_UP, *arguments):
+                        return Followed(failure, case, *written)
     except OutOfTime:
-        return Followed(lead, finished=False)
-    return Followed(lead)
+        return Followed(failure, finished=False)
+    return Followed(failure)
 
 
-def _second_run(runner: _Runner, lead: Lead) -> Lead | None:
-    fault = lead.verdict.fault
+def _second_run(runner: _Runner, failure: Failure) -> Failure | None:
+    fault = failure.judgement.fault
     assert fault
-    for example in (lead.example, *reversed(lead.before if fault.kind == "crash" else ())):
-        verdict = runner.judge(example, fault, repeats=_REPEATS * (1 if lead.batch else 10))
-        if verdict.fault and verdict.fault.alike(fault):
-            return Lead(example, verdict, lead.batch)
+    for example in (failure.example, *reversed(failure.before if fault.kind == "crash" else ())):
+        judgement = runner.judge(example, fault, repeats=_REPEATS * (1 if failure.batch else 10))
+        if judgement.fault and judgement.fault.alike(fault):
+            return Failure(example, judgement, failure.batch)
         runner.renew()
     return None
 
 
-def _shrunk(seat: Seat, terms: Terms, runner: _Runner, lead: Lead) -> Lead:
-    fault, budget = lead.verdict.fault, terms.budget
+def _shrunk(slot: LocalSlot, settings: Settings, runner: _Runner, failure: Failure) -> Failure:
+    fault, budget = failure.judgement.fault, settings.budget
     assert fault
-    if lead.batch is None:
-        return lead
+    if failure.batch is None:
+        return failure
     # Half of what is left stays for the reproduction.
     ends = budget.spent + min(max(3.0, budget.seconds / 50), budget.left / 2)
-    timeout = terms.timeout / 10 if fault.kind == "hang" else None
-    with suppress(WorkerLost), _runner(Seat(seat.pool), terms) as drawer:
-        proposal = drawer.call(f"{_DRAW}:first_proposal", lead.batch, lead.example, seconds=_START_UP)
+    timeout = settings.timeout / 10 if fault.kind == "hang" else None
+    with suppress(WorkerLost), _runner(LocalSlot(slot.pool), settings) as drawer:
+        proposal = drawer.call(draw.first_proposal, _START_UP, failure.batch, failure.example)
         for count in range(1, _MOST_PROPOSALS + 1):
             if proposal is None:
                 break
             if fault.kind == "crash":  # the last proposal may have left damage
                 runner.renew()
-            verdict = runner.judge(proposal, fault, timeout=timeout)
-            if verdict.fault == fault:
-                lead = Lead(proposal, verdict)
+            judgement = runner.judge(proposal, fault, timeout=timeout)
+            if judgement.fault == fault:
+                failure = Failure(proposal, judgement)
             goes_on = count < _MOST_PROPOSALS and budget.spent < ends
-            answer = verdict.fault == fault if goes_on else None
-            proposal = drawer.call(f"{_DRAW}:next_proposal", answer, seconds=_START_UP)
-    return lead
+            answer = judgement.fault == fault if goes_on else None
+            proposal = drawer.call(draw.next_proposal, _START_UP, answer)
+    return failure

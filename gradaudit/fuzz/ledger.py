@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from gradaudit.files import digest, write_all
-from gradaudit.fuzz.hunt import Followed, Lead
-from gradaudit.fuzz.model import FORMAT, Fault, Finding, Record, Verdict
-from gradaudit.results import store
+from gradaudit.common import store
+from gradaudit.common.files import digest, write_all
+from gradaudit.fuzz.hunt import Failure, Followed
+from gradaudit.fuzz.records import FORMAT, Fault, Finding, Judgement, Results
 
 RECORD, REPORT, REPRODUCTIONS = "fuzz.json", "fuzz.md", "findings"
 _MOST_ATTEMPTS = 4  # examples of one fault that are followed up before it is left unconfirmed
@@ -19,7 +19,7 @@ _MOST_ATTEMPTS = 4  # examples of one fault that are followed up before it is le
 class Ledger:
     def __init__(self, out: Path, target: str) -> None:
         self._out, self._target = out, target
-        past = store.read(out / RECORD, Record, FORMAT).findings if (out / RECORD).exists() else ()
+        past = store.read(out / RECORD, Results, FORMAT).findings if (out / RECORD).exists() else ()
         self._others = [finding for finding in past if finding.target != target]
         self._findings = {
             f.fault: replace(f, status="earlier") if f.status == "confirmed" else f for f in past if f.target == target
@@ -33,21 +33,21 @@ class Ledger:
         ours = (replace(f, examples=self._seen[f.fault] or f.examples) for f in self._findings.values())
         return (*sorted(ours, key=lambda f: msgspec.structs.astuple(f.fault)), *self._others)
 
-    def replays(self, chosen: set[tuple[str, str]]) -> list[Lead]:
-        """The past findings of these ops and devices."""
+    def replays(self, chosen: set[tuple[str, str]]) -> list[Failure]:
+        """Lists the past findings of these ops and devices."""
         past = [f for f in self._findings.values() if (f.fault.op, f.fault.device) in chosen]
         self._pending.update(f.fault for f in past)
-        return [Lead(f.example, Verdict("failed", f.message, f.fault)) for f in past]
+        return [Failure(f.example, Judgement("failed", f.message, f.fault)) for f in past]
 
     def has_file(self, fault: Fault) -> bool:
         return bool(file := self._findings[fault].file) and (self._out / file).is_file()
 
-    def note(self, lead: Lead) -> bool:
-        """Count an example that has failed. Whether to follow it up: not if it is a duplicate."""
-        fault = lead.verdict.fault
+    def note(self, failure: Failure) -> bool:
+        """Counts an example that has failed, and says whether to follow it up: not if it is a duplicate."""
+        fault = failure.judgement.fault
         assert fault
         self._seen[fault] += 1
-        first = Finding(target=self._target, fault=fault, example=lead.example, message=lead.verdict.message)
+        first = Finding(target=self._target, fault=fault, example=failure.example, message=failure.judgement.message)
         status = self._findings.setdefault(fault, first).status
         if status == "confirmed" or fault in self._pending or self._attempts[fault] >= _MOST_ATTEMPTS:
             return False
@@ -56,30 +56,32 @@ class Ledger:
         return True
 
     def settle(self, followed: Followed) -> None:
-        fault = followed.lead.verdict.fault
+        fault = followed.failure.judgement.fault
         assert fault
         self._pending.discard(fault)
         finding = self._findings[fault]
         if followed.again is None:
-            if followed.finished and followed.lead.batch is None:
+            if followed.finished and followed.failure.batch is None:
                 self._findings[fault] = replace(finding, status="gone")
                 if not finding.file:
                     del self._findings[fault]
             return
-        example, verdict = followed.again.example, followed.again.verdict
-        assert verdict.fault  # it may have been declared as known since, or no longer be
-        finding = replace(finding, fault=verdict.fault, example=example, message=verdict.message, status="confirmed")
+        example, judgement = followed.again.example, followed.again.judgement
+        assert judgement.fault  # it may have been declared as known since, or no longer be
+        finding = replace(
+            finding, fault=judgement.fault, example=example, message=judgement.message, status="confirmed"
+        )
         if followed.source:
             finding = replace(finding, call=followed.call, file=self._free_name(finding, followed.source.encode()))
             write_all({self._out / finding.file: followed.source.encode()})
-        if verdict.fault != fault and verdict.fault not in self._findings:
+        if judgement.fault != fault and judgement.fault not in self._findings:
             del self._findings[fault]
-            fault = verdict.fault
+            fault = judgement.fault
         self._findings[fault] = finding
         self._seen[fault] = self._seen[fault] or 1
 
     def _free_name(self, finding: Finding, source: bytes) -> str:
-        """Named after its contents, so that it never replaces another reproduction, or a user's changes to one."""
+        """Names the file after its contents, so that it never replaces another, or a user's changes to one."""
         fault = finding.fault
         words = re.sub(
             r"[^A-Za-z0-9]+", "_", f"{fault.op.removeprefix('nn.functional.')[:80]} {fault.check or fault.kind}"

@@ -8,54 +8,54 @@ from functools import partial
 from itertools import count
 
 from gradaudit.fuzz import hunt
-from gradaudit.fuzz.hunt import Followed, Lead, Searched, Terms
+from gradaudit.fuzz.hunt import Failure, Followed, Searched, Settings
 from gradaudit.fuzz.ledger import Ledger
-from gradaudit.fuzz.model import Batch, Tally
-from gradaudit.run.slots import Seat, Slot, drain
+from gradaudit.fuzz.records import Batch, Tally
+from gradaudit.workers.slots import LocalSlot, Slot, drain
 
 # Every op gets a few examples early. Larger batches then cost less in workers and vary more.
 _BATCH_SIZES = (6, 16, 32, 64)
 
-Job = Callable[[Seat], Searched | Followed]
+Job = Callable[[LocalSlot], Searched | Followed]
 
 
 class Session:
     def __init__(
-        self, terms: Terms, chosen: Sequence[tuple[str, str]], ledger: Ledger, seed: int, most: int | None
+        self, settings: Settings, chosen: Sequence[tuple[str, str]], ledger: Ledger, seed: int, most: int | None
     ) -> None:
-        """`chosen` are pairs of op and device, each of which gets `most` examples at most."""
-        share = terms.budget.seconds / (2 * len(chosen))
-        self._terms = replace(terms, batch_seconds=max(1.0, share))
+        """Plans a search of the `chosen` pairs of op and device, each of which gets `most` examples at most."""
+        share = settings.budget.seconds / (2 * len(chosen))
+        self._settings = replace(settings, batch_seconds=max(1.0, share))
         self._ledger, self._seed, self._most = ledger, seed, most
         self.tallies = {pair: Tally(*pair) for pair in chosen}
         self.complaints: list[str] = []  # about strategies, which do not stop the other ops
         self._retired: set[tuple[str, str]] = set()
-        self._leads: dict[str, deque[Job]] = {device: deque() for _, device in chosen}
-        for lead in ledger.replays(set(chosen)):
-            self._queue(lead)
+        self._failures: dict[str, deque[Job]] = {device: deque() for _, device in chosen}
+        for failure in ledger.replays(set(chosen)):
+            self._queue(failure)
 
     def run(self, slots: Sequence[Slot]) -> Iterator[bool]:
-        """Yields now and then: whether the findings have changed."""
-        jobs = {device: self._jobs(device) for device in self._leads}
-        for result in drain(slots, lambda seat, job: job(seat) if job else None, jobs):
+        """Searches, and yields now and then whether the findings have changed."""
+        jobs = {device: self._jobs(device) for device in self._failures}
+        for result in drain(slots, lambda slot, job: job(slot) if job else None, jobs):
             if isinstance(result, Followed):
                 self._ledger.settle(result)
             yield isinstance(result, Followed) or (result is not None and self._count(result))
 
     def _jobs(self, device: str) -> Iterator[Job | None]:
-        """Never ends, since a batch that is still running may bring a lead."""
-        batches, leads = self._batches(device), self._leads[device]
+        """Gives the next job, without end: a batch that is still running may bring a failure."""
+        batches, failures = self._batches(device), self._failures[device]
         while True:
-            if self._terms.budget.left <= 0:
+            if self._settings.budget.left <= 0:
                 yield None
-            elif leads:
-                yield leads.popleft()
+            elif failures:
+                yield failures.popleft()
             else:
                 batch = next(batches, None)
-                yield partial(hunt.search, terms=self._terms, batch=batch) if batch else None
+                yield partial(hunt.search, settings=self._settings, batch=batch) if batch else None
 
     def _batches(self, device: str) -> Iterator[Batch]:
-        """An op's batches depend on the seed and its name alone, not on the other ops or the number of jobs."""
+        """Plans the batches. An op's depend on the seed and its name alone, not on other ops or the number of jobs."""
         ops, planned = [op for op, where in self.tallies if where == device], 0
         random.Random(self._seed).shuffle(ops)  # so that short runs do not always reach the same ops
         for round_ in count():
@@ -74,21 +74,22 @@ class Session:
         if searched.problem:
             self._retired.add(pair)
             tally.note = searched.problem
-            self.complaints += [searched.problem] * searched.bad_input
-        for verdict in searched.verdicts:
+            if searched.bad_input:
+                self.complaints.append(searched.problem)
+        for judgement in searched.judgements:
             tally.tried += 1
-            tally.valid += verdict.status != "rejected"
-            tally.inconclusive += verdict.status == "inconclusive"
-            tally.failed += verdict.status == "failed"
+            tally.valid += judgement.status != "rejected"
+            tally.inconclusive += judgement.status == "inconclusive"
+            tally.failed += judgement.status == "failed"
             if pair not in self._retired:
-                tally.note = "" if tally.valid > tally.inconclusive else verdict.message.partition("\n")[0]
-        new = [lead for lead in searched.leads if self._ledger.note(lead)]
-        for lead in new:
-            self._queue(lead)
+                tally.note = "" if tally.valid > tally.inconclusive else judgement.message.partition("\n")[0]
+        new = [failure for failure in searched.failures if self._ledger.note(failure)]
+        for failure in new:
+            self._queue(failure)
         return bool(new)
 
-    def _queue(self, lead: Lead) -> None:
-        fault = lead.verdict.fault
+    def _queue(self, failure: Failure) -> None:
+        fault = failure.judgement.fault
         assert fault
-        write = lead.batch is not None or not self._ledger.has_file(fault)
-        self._leads[fault.device].append(partial(hunt.follow, terms=self._terms, lead=lead, write=write))
+        write = failure.batch is not None or not self._ledger.has_file(fault)
+        self._failures[fault.device].append(partial(hunt.follow, settings=self._settings, failure=failure, write=write))

@@ -9,17 +9,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gradaudit.decide import Decision, decide
-from gradaudit.evidence import Evidence
-from gradaudit.files import read_unchanged
-from gradaudit.markers.patch import Changes, site_packages, touch
-from gradaudit.markers.rewrite import Order, rewrite
-from gradaudit.markers.users import Users
-from gradaudit.results.model import Outcome, Results, TargetSpec, Verdict
-from gradaudit.run.slots import Seat
+from gradaudit.common.files import read_unchanged, site_packages
+from gradaudit.common.records import Outcome
+from gradaudit.scan.decide import Decision, decide
+from gradaudit.scan.evidence import Evidence
+from gradaudit.scan.records import Results, Verdict
 from gradaudit.scan.trial import objections
+from gradaudit.source.patch import Changes, touch
+from gradaudit.source.users import Users
+from gradaudit.targets.interface import Action, Order
+from gradaudit.targets.records import TargetSpec
+from gradaudit.workers.slots import LocalSlot
 
-_NO_PYTEST = "no patch, since its mark needs pytest and the project does not use that"
+_ACTIONS: dict[Verdict, Action] = {Verdict.REMOVE: "remove", Verdict.NARROW: "narrow", Verdict.SWITCH: "switch"}
 _CLASH = "no patch yet, since unskip.patch edits the next line; apply that, and scan again"
 
 
@@ -44,26 +46,26 @@ class Conclusion:
         return [d for d in self.decisions if d.verdict in verdicts and d.marker.in_scope]
 
 
-def conclude(results: Results, seat: Seat) -> Conclusion:
-    """A marker whose edit does not do what it promises gets no edit, and the rest are decided again."""
+def conclude(results: Results, slot: LocalSlot) -> Conclusion:
+    """Decides, and tries the patches. An edit that breaks its promise is dropped, and all decided again."""
     results = _with_measured_in_scope(results)
     evidence = Evidence(results.cases, results.policy.budget)
     root, files = _find_sources(results)
     if root is None:
         return Conclusion(results, evidence, decide(results.markers, evidence, results.policy), None, {}, {})
-    markers, users = results.markers, Users(root)
-    unswitched = dict.fromkeys(files, _NO_PYTEST) if results.kind == "suite" and not users.run_pytest() else {}
+    kind, markers, users = results.target_kind, results.markers, Users(root)
+    unswitched = dict.fromkeys(files, why) if (why := kind.switch_obstacle(users)) else {}
     while True:
         decisions = [_unless(unswitched, decision) for decision in decide(markers, evidence, results.policy)]
         unskips = [d for d in decisions if d.verdict.frees]
-        switches = [d for d in decisions if d.verdict is Verdict.SWITCH and d.enables and results.kind == "suite"]
+        switches = [d for d in decisions if d.verdict is Verdict.SWITCH and d.enables and kind.has_switch_patch]
         shared = {d.marker.file for d in unskips} & {d.marker.file for d in switches}
         patches = []
         refused: dict[object, str] = {}
         for chosen in (unskips, switches):
             needed = partial(_import_needed, users, root, files, shared, chosen is switches)
-            changes, problems = _edit(partial(rewrite, results.kind, files, needed=needed), chosen)
-            refused |= problems or (objections(seat, _moved(results, root), chosen, changes) if chosen else {})
+            changes, problems = _edit(partial(kind.rewrite, files, needed=needed), chosen)
+            refused |= problems or (objections(slot, kind, _moved(results, root), chosen, changes) if chosen else {})
             patches.append(changes)
         if refused:
             markers = [replace(m, obstacle=refused[m.key]) if m.key in refused else m for m in markers]
@@ -74,14 +76,14 @@ def conclude(results: Results, seat: Seat) -> Conclusion:
 
 
 def _with_measured_in_scope(results: Results) -> Results:
-    """Evidence that came after a filtered scan can free a marker, so the report must show it."""
+    """Brings every measured marker into the report: evidence that came after a filtered scan can free it."""
     measured = {row.id for row in results.cases if row.outcome is not Outcome.NOT_RUN}
     markers = [m if m.in_scope or measured.isdisjoint(m.covers) else replace(m, in_scope=True) for m in results.markers]
     return replace(results, markers=markers)
 
 
 def _unless(unswitched: Mapping[str, str], decision: Decision) -> Decision:
-    """`unswitched` says by file why its markers stay out of switch.patch."""
+    """Keeps a marker out of switch.patch if `unswitched` has a reason for its file."""
     if decision.verdict is Verdict.SWITCH and decision.marker.file in unswitched:
         return dataclasses.replace(decision, note=unswitched[decision.marker.file], enables=())
     return decision
@@ -90,7 +92,7 @@ def _unless(unswitched: Mapping[str, str], decision: Decision) -> Decision:
 def _import_needed(
     users: Users, root: Path, files: dict[str, bytes], shared: set[str], switching: bool, file: str, name: str
 ) -> bool:
-    """In a file that both patches edit, neither may take or touch an import that the other relies on."""
+    """Whether an import must stay. In a file that both patches edit, neither may touch one that the other needs."""
     if file in shared and (switching or name == "pytest" or b"import pytest" not in files[file]):
         return True
     return users.import_from(name, root / file)
@@ -98,7 +100,7 @@ def _import_needed(
 
 def _edit(write: Callable[[list[Order]], Changes], decisions: Sequence[Decision]) -> tuple[Changes, dict[object, str]]:
     try:
-        return write([Order(d.marker, d.verdict, d.narrow_to) for d in decisions]), {}
+        return write([Order(d.marker, _ACTIONS[d.verdict], d.narrow_to) for d in decisions]), {}
     except (SyntaxError, KeyError):
         halves = (decisions[::2], decisions[1::2]) if len(decisions) > 1 else ()
         found = {key: why for half in halves for key, why in _edit(write, half)[1].items()}
@@ -106,7 +108,7 @@ def _edit(write: Callable[[list[Order]], Changes], decisions: Sequence[Decision]
 
 
 def _find_sources(results: Results) -> tuple[Path | None, dict[str, bytes]]:
-    """The scanned files, unchanged: around the current folder, where they were, or among installed packages."""
+    """Finds the scanned files, unchanged: around the current folder, where they were, or among installed packages."""
     recorded, cwd = Path(results.root), Path.cwd()
     around = [cwd, *cwd.parents]
     places = [recorded, *around] if cwd == Path(results.target.cwd) or site_packages(recorded) else [*around, recorded]
@@ -117,7 +119,7 @@ def _find_sources(results: Results) -> tuple[Path | None, dict[str, bytes]]:
 
 
 def _moved(results: Results, root: Path) -> TargetSpec:
-    """The target as it is named on this machine."""
+    """Names the target as it is named on this machine."""
     spec, old = results.target, Path(results.root)
     inside = Path(spec.cwd).is_relative_to(old)
     cwd = root / Path(spec.cwd).relative_to(old) if inside else Path(spec.cwd)

@@ -3,9 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gradaudit.names import InputError
-from gradaudit.results import store
-from gradaudit.results.model import Outcome, Results
+from gradaudit.common import store
+from gradaudit.common.errors import InputError
+from gradaudit.common.records import Outcome
+from gradaudit.scan import results_file
+from gradaudit.scan.records import Results
 
 RESULTS, REPORT, CHART = "results.json", "report.md", "chart.png"
 UNSKIP, SWITCH = "unskip.patch", "switch.patch"
@@ -13,12 +15,12 @@ UNSKIP, SWITCH = "unskip.patch", "switch.patch"
 
 def earlier_results(out: Path) -> Results | None:
     with suppress(InputError):
-        return store.load(out / RESULTS)
+        return results_file.load(out / RESULTS)
     return None
 
 
 def begin(out: Path, results: Results) -> None:
-    """Clear what the new results outdate. Measurements that they do not carry on are set aside, not lost."""
+    """Clears what the new results outdate. Measurements that they do not carry on are set aside, not lost."""
     earlier = earlier_results(out)
     rows = earlier.cases if earlier else ()
     measured = {row for row in rows if row.outcome is not Outcome.NOT_RUN and not row.from_log}

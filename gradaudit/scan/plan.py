@@ -4,19 +4,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, zip_longest
 
-from gradaudit.decide import connected, decide
-from gradaudit.evidence import Evidence, Fit, judge
-from gradaudit.names import LOW_DTYPES
-from gradaudit.results.model import Case, Engine, Marker, Measurement, Outcome, Policy, Verdict
+from gradaudit.common.records import Outcome
+from gradaudit.ops.dtypes import LOW_DTYPES
+from gradaudit.scan.decide import connected, decide
+from gradaudit.scan.evidence import Evidence, Fit, judge
+from gradaudit.scan.records import Engine, MarkerRow, Measurement, Policy, Verdict
+from gradaudit.targets.records import Case
 
 
 class Plan:
     """Orders the cases for one engine, and drops those that earlier results have made pointless."""
 
-    def __init__(self, markers: Sequence[Marker], evidence: Evidence, policy: Policy, engine: Engine) -> None:
+    def __init__(self, markers: Sequence[MarkerRow], evidence: Evidence, policy: Policy, engine: Engine) -> None:
         self._evidence, self._policy, self._engine = evidence, policy, engine
         self._markers = [marker for marker in markers if marker.candidate]
-        self._on: dict[str, list[Marker]] = defaultdict(list)
+        self._on: dict[str, list[MarkerRow]] = defaultdict(list)
         for marker in self._markers:
             for case in marker.covers:
                 self._on[case].append(marker)
@@ -28,7 +30,7 @@ class Plan:
                 self.record(row)
 
     def order(self, cases: Collection[str]) -> list[Case]:
-        """The likely-slowest case of every marker, then the next of every marker, and so on."""
+        """Puts the likely-slowest case of every marker first, then the next of every marker, and so on."""
         known = self._evidence.cases
 
         def slowest_first(ids: Iterable[str]) -> list[str]:
@@ -55,7 +57,7 @@ class Plan:
                 for values, value in zip(stays, marker.covers[row.id], strict=True):
                     values.add(value)
 
-    def _open(self, marker: Marker, case: str) -> bool:
+    def _open(self, marker: MarkerRow, case: str) -> bool:
         if marker.key in self._closed:
             return False
         if marker.key not in self._stays:
@@ -70,16 +72,16 @@ def settled(evidence: Evidence, case: str, engine: Engine, limit: float) -> bool
     return any(row.outcome is not Outcome.TIMEOUT or row.worst >= limit for row in evidence.rows(case, engine))
 
 
-def held_back(markers: Sequence[Marker], cases: Iterable[Case]) -> set[str]:
-    """The cases under a time marker, and their twins in low precision."""
+def held_back(markers: Sequence[MarkerRow], cases: Iterable[Case]) -> set[str]:
+    """Finds the cases under a time marker, and their twins in low precision."""
     held = {case for marker in markers if marker.candidate for case in marker.covers}
     cases = list(cases)
     doubles = {(case.op, case.check, case.device, case.dtype) for case in cases if case.id in held}
     return held | {c.id for c in cases if (c.op, c.check, c.device, LOW_DTYPES.get(c.dtype)) in doubles}
 
 
-def for_our_checker(markers: Sequence[Marker], evidence: Evidence, policy: Policy) -> set[str]:
-    """What did not fit with torch's checker, and the rest of each marker that could switch."""
+def for_our_checker(markers: Sequence[MarkerRow], evidence: Evidence, policy: Policy) -> set[str]:
+    """Finds what did not fit with torch's checker, and the rest of each marker that could switch."""
     slow = {case for case in evidence.cases if evidence.fit(case, Engine.TORCH) is Fit.TOO_SLOW}
     kept = {d.marker.key for d in decide(markers, evidence, policy) if d.verdict is Verdict.KEEP}
     groups = connected([marker for marker in markers if marker.key in kept])

@@ -1,31 +1,36 @@
 """Runs the cases of a scan, and saves their results as they arrive."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gradaudit.evidence import Evidence
-from gradaudit.files import read_unchanged
-from gradaudit.names import LOW_DTYPES, InputError
-from gradaudit.results import store
-from gradaudit.results.model import Case, Engine, Measurement, Outcome, Policy, Results
-from gradaudit.run.slots import Slot, drain
+from gradaudit.common import store
+from gradaudit.common.errors import InputError
+from gradaudit.common.files import read_unchanged
+from gradaudit.common.records import Cause, Outcome
+from gradaudit.ops.dtypes import LOW_DTYPES
+from gradaudit.render.terminal import Progress
 from gradaudit.scan import output, plan, shards
+from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.measure import Job, measure
+from gradaudit.scan.records import Engine, Measurement, Policy, Results
 from gradaudit.scan.survey import with_twins
-from gradaudit.selection import Selection
-from gradaudit.targets.load import Loading
+from gradaudit.targets.records import Case
+from gradaudit.targets.selection import Selection
+from gradaudit.workers.slots import Slot, drain
 
-NO_GPU, FILTERED, OTHER_SHARD = "needs a CUDA GPU", "left out by the filters", "belongs to another shard"
+_NOT_RUN = {
+    Cause.NO_GPU: "needs a CUDA GPU",
+    Cause.FILTERED: "left out by the filters",
+    Cause.OTHER_SHARD: "belongs to another shard",
+}
 _SAVE_SHARE = 20  # saving takes at most about one part in this many of the scan's time
 
-Progress = Callable[[str, int, int], None]  # what is being done, steps done, steps in all
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     selection: Selection
     policy: Policy  # with no ci_devices: the target's default
@@ -45,7 +50,7 @@ class Options:
         return self.everything or self.exhaustive
 
 
-class Scan:
+class Session:
     def __init__(self, surveyed: Results, slots: Sequence[Slot], options: Options) -> None:
         self._slots, self._options = slots, options
         self._limit = options.timeout if options.thorough else options.policy.budget
@@ -81,8 +86,9 @@ class Scan:
         return replace(self._results, complete=True)  # the file says so once the report is written too
 
     def _choose(self, results: Results) -> tuple[Results, set[str]]:
-        """The cases that this scan may run, and on every other case, why not."""
+        """Picks the cases that this scan may run, and notes on every other case why not."""
         options, selection = self._options, self._options.selection
+        results.target_kind.validate_filters(selection)
         selection.require_cases(results.cases)
         if Engine.GRADAUDIT not in options.engines and (low := LOW_DTYPES.keys() & selection.dtypes):
             raise InputError(f"torch's checker means little in {min(low)}. Leave out --engine torch.")
@@ -90,22 +96,22 @@ class Scan:
         devices = selection.devices or (present if options.everything else results.policy.ci_devices)
         held = plan.held_back(results.markers, results.cases)
         selected = {row.id for row in results.cases if selection.has(row)}
-        why = {}
+        why: dict[str, Cause] = {}
         for row in results.cases:
             if row.device not in present:
-                why[row.id] = NO_GPU
-            elif row.message or row.id not in selected or row.device not in devices:
-                why[row.id] = row.message or FILTERED
+                why[row.id] = Cause.NO_GPU
+            elif row.cause or row.id not in selected or row.device not in devices:
+                why[row.id] = row.cause or Cause.FILTERED
         chosen = (selected if options.everything else selected & held) - why.keys()
         if options.shard:
             mine, shard = shards.take(results.markers, chosen, *options.shard, options.durations)
-            why |= dict.fromkeys(chosen - mine, OTHER_SHARD)
+            why |= dict.fromkeys(chosen - mine, Cause.OTHER_SHARD)
             chosen, results = mine, replace(results, shards=(shard,))
         everything = not (selection.ops or selection.checks or selection.dtypes)
         markers = [replace(m, in_scope=everything or not selected.isdisjoint(m.covers)) for m in results.markers]
         listed = chosen.union(*(marker.covers for marker in markers))
         ops = {row.op for row in results.cases if row.id in listed}  # their other dtypes tell `-` from unmeasured
-        cases = [replace(row, message=why.get(row.id, "")) for row in results.cases if row.op in ops]
+        cases = [_left_out(row, why.get(row.id)) for row in results.cases if row.op in ops]
         return replace(results, markers=markers, cases=cases), chosen
 
     def _measure(self, engine: Engine, cases: Collection[str], progress: Progress) -> None:
@@ -117,7 +123,7 @@ class Scan:
             nonlocal done
             for case in (case for case in todo if case.device == device):
                 if self._options.thorough or order.needs(case):
-                    yield Job(self._loading(case), case, engine, self._limit, self._options.memory)
+                    yield self._job(case, engine)
                 else:
                     done += 1
 
@@ -134,8 +140,16 @@ class Scan:
             if self._unsaved and time.monotonic() > self._next_save:
                 self._save()
 
-    def _loading(self, case: Case) -> Loading:
-        return Loading(self._results.target, fast_job=self._results.kind == "torch" and case.mode == "fast")
+    def _job(self, case: Case, engine: Engine) -> Job:
+        kind = self._results.target_kind
+        return Job(
+            loading=kind.loading(self._results.target, case),
+            reuses_workers=kind.reuses_workers,
+            case=case,
+            engine=engine,
+            seconds=self._limit,
+            memory=self._options.memory,
+        )
 
     def _save(self) -> None:
         start = time.monotonic()
@@ -145,7 +159,11 @@ class Scan:
         self._next_save = start + (time.monotonic() - start) * _SAVE_SHARE
 
 
+def _left_out(row: Measurement, cause: Cause | None) -> Measurement:
+    return row if cause is None or cause is row.cause else replace(row, cause=cause, message=_NOT_RUN[cause])
+
+
 def _same_scan(earlier: Results, now: Results) -> bool:
-    """The earlier one also knows the files that its cases imported."""
+    """Whether both are of one target and its sources. The earlier also knows the files that its cases imported."""
     same = (earlier.target, earlier.torch) == (now.target, now.torch) and now.sources.items() <= earlier.sources.items()
     return same and bool(read_unchanged(Path(now.root), earlier.sources))

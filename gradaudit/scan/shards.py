@@ -4,15 +4,15 @@ import heapq
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 
-from gradaudit.decide import connected
-from gradaudit.files import digest
-from gradaudit.results.model import Marker, Shard
+from gradaudit.common.files import digest
+from gradaudit.scan.decide import connected
+from gradaudit.scan.records import MarkerRow, Shard
 
 
 def take(
-    markers: Sequence[Marker], cases: Collection[str], index: int, count: int, seconds: Mapping[str, float]
+    markers: Sequence[MarkerRow], cases: Collection[str], index: int, count: int, seconds: Mapping[str, float]
 ) -> tuple[set[str], Shard]:
-    """Shard `index` of `count`, counted from 1. The same arguments give the same split on any machine.
+    """Picks shard `index` of `count`, counted from 1. The same arguments give the same split on any machine.
 
     A marker's cases stay together, so that a shard can stop at the first that does not fit.
     """
@@ -22,7 +22,7 @@ def take(
     usual = median(seconds.values()) if seconds else 1.0
 
     def cost(unit: list[str]) -> float:
-        """An earlier scan that stopped early at a marker will most likely stop there again."""
+        """Guesses the seconds. An earlier scan that stopped early at a marker will most likely stop there again."""
         known = [seconds[case] for case in unit if case in seconds]
         return sum(known) if known else usual * len(unit)
 

@@ -3,25 +3,29 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from gradaudit.decide import Decision
-from gradaudit.markers.patch import Changes
-from gradaudit.names import InputError
-from gradaudit.results.model import TargetSpec, Verdict
-from gradaudit.run.pool import LOAD_LIMITS
-from gradaudit.run.process import WorkerLost
-from gradaudit.run.slots import Seat
-from gradaudit.targets.inventory import State
-from gradaudit.targets.load import Loading
+from gradaudit.common.errors import InputError
+from gradaudit.scan.decide import Decision
+from gradaudit.scan.records import Verdict
+from gradaudit.scan.worker.survey import states
+from gradaudit.source.patch import Changes
+from gradaudit.targets.interface import Kind, Target
+from gradaudit.targets.records import State, TargetSpec
+from gradaudit.workers.pool import LOAD_LIMITS, Recipe
+from gradaudit.workers.process import WorkerLost
+from gradaudit.workers.serving import Loading
+from gradaudit.workers.slots import LocalSlot
 
 
-def objections(seat: Seat, spec: TargetSpec, decisions: Sequence[Decision], changes: Changes) -> dict[object, str]:
-    """By marker, how the patch did something other than it promised."""
-    loadings = [Loading(spec, lifted=False), Loading(spec, lifted=False, changes=tuple(changes.items()))]
+def objections(
+    slot: LocalSlot, kind: Kind, spec: TargetSpec, decisions: Sequence[Decision], changes: Changes
+) -> dict[object, str]:
+    """Finds, by marker, how the patch did something other than it promised."""
+    loadings = [kind.ordinary_loading(spec, {}), kind.ordinary_loading(spec, changes)]
     try:
         with ThreadPoolExecutor() as threads:
-            (before, _), (after, imported) = threads.map(lambda loading: _states(seat, loading), loadings)
+            (before, _), (after, imported) = threads.map(lambda loading: _states(slot, loading), loadings)
     except (InputError, WorkerLost) as error:
-        return {d.marker.key: f"its patch could not be tried: {error.args[-1]}" for d in decisions}
+        return {d.marker.key: f"its patch could not be tried: {error}" for d in decisions}
     found: dict[object, str] = {
         d.marker.key: "its patch could not be tried: another copy of the file was imported"
         for d in decisions
@@ -42,7 +46,6 @@ def objections(seat: Seat, spec: TargetSpec, decisions: Sequence[Decision], chan
     return found
 
 
-def _states(seat: Seat, loading: Loading) -> tuple[dict[str, State], set[str]]:
-    with seat.lease(loading.recipe, warm=False) as worker:
-        states: tuple[dict[str, State], set[str]] = worker.call("gradaudit.targets.load:states", limits=LOAD_LIMITS)
-    return states
+def _states(slot: LocalSlot, loading: Loading[Target]) -> tuple[dict[str, State], set[str]]:
+    with slot.lease(Recipe(loading)) as worker:
+        return worker.call(states, LOAD_LIMITS)

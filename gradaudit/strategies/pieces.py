@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn, SearchStrategy
 from torch import Tensor
 
-from gradaudit.opinfo import Make, SampleInput
+from gradaudit.ops.samples import Make, SampleInput
 
 T = TypeVar("T")
 
@@ -25,14 +25,14 @@ _DIGITS = 4  # enough to make ties rare, and few enough to read in a reproductio
 
 
 def sizes(low: int = 1, high: int = 8) -> SearchStrategy[int]:
-    """Whole numbers from `low` to `high`, the small ones more often: that is where sizes collide."""
+    """Draws whole numbers from `low` to `high`, the small ones more often: that is where sizes collide."""
     span = list(range(low, high + 1))
     return st.sampled_from(sorted([*span, *span[:4] * (len(span) // 8)]))
 
 
 @st.composite
 def shapes(draw: DrawFn, ndim: int, *, low: int = 1, high: int = 33, most: int = 512) -> tuple[int, ...]:
-    """`ndim` sizes from `low` to `high`, with at most `most` elements in all if `low` allows it."""
+    """Draws `ndim` sizes from `low` to `high`, with at most `most` elements in all if `low` allows it."""
     shape = [draw(sizes(low, high)) for _ in range(ndim)]
     while math.prod(shape) > most and max(shape) > low:
         shape[shape.index(max(shape))] = max(low, max(shape) // 2)
@@ -41,7 +41,7 @@ def shapes(draw: DrawFn, ndim: int, *, low: int = 1, high: int = 33, most: int =
 
 @st.composite
 def dims(draw: DrawFn, ndim: int, count: int) -> tuple[int, ...]:
-    """`count` different dimensions of `ndim`, in any order, some counted from the end."""
+    """Draws `count` different dimensions of `ndim`, in any order, some counted from the end."""
     chosen = draw(st.permutations(range(ndim)))[:count]
     return tuple(dim - ndim * draw(st.booleans()) for dim in chosen)
 
@@ -64,7 +64,7 @@ def tensors(
     distinct: bool = False,
     requires_grad: bool = True,
 ) -> Tensor:
-    """Tensors of this shape in any layout, on the device and in the dtype of `make`.
+    """Draws tensors of this shape in any layout, on the device and in the dtype of `make`.
 
     Values are of any sign and magnitude, with exact zeros now and then. `between` bounds them instead, each
     part of a complex number alike. `distinct` spaces them evenly, so that no two are tied.
@@ -79,7 +79,7 @@ def tensors(
 
 @st.composite
 def calls(draw: DrawFn, /, *args: Any, **kwargs: Any) -> SampleInput:
-    """The arguments of a call. Strategies among them are drawn from, and keywords that are None are left out."""
+    """Draws the arguments of a call. Strategies among them are drawn from, and keywords that are None are left out."""
 
     def value(given: Any) -> Any:
         return draw(given) if isinstance(given, SearchStrategy) else given
@@ -105,7 +105,7 @@ def uniform(
         shares = torch.rand(count, generator=generator, dtype=torch.float64)
     values = low + (high - low) * shares
     if high > low and math.isfinite(high - low):
-        digits = max(_DIGITS, len(str(count)) * distinct) - math.floor(math.log10(high - low))
+        digits = max(_DIGITS, len(str(count)) if distinct else 0) - math.floor(math.log10(high - low))
         values = values.round(decimals=min(digits, 300)).clamp(low, high)
     if dtype.is_complex:
         values = torch.view_as_complex(values.view(-1, 2))
@@ -121,7 +121,7 @@ def with_zeros(values: Tensor, share: float, generator: torch.Generator) -> Tens
 
 
 def laid_out(values: Tensor, layout: str) -> Tensor:
-    """The same values in other memory. A layout that the tensor cannot have leaves it contiguous."""
+    """Puts the same values in other memory. A layout that the tensor cannot have leaves it contiguous."""
     order = list(range(values.ndim))
     if layout == "conjugated":
         return values.conj().resolve_conj().contiguous().conj()

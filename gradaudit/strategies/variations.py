@@ -9,10 +9,14 @@ from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn, SearchStrategy
 from torch import Tensor
 
-from gradaudit.names import InputError, dtype_name
-from gradaudit.opcheck import CI_SEED, Call, map_tensors, our_samples
-from gradaudit.opinfo import Make, OpInfo, SampleInput
+from gradaudit.common.errors import InputError
+from gradaudit.ops.checking import our_samples
+from gradaudit.ops.dtypes import dtype_name
+from gradaudit.ops.opinfo import OpInfo
+from gradaudit.ops.samples import CI_SEED, Call, Make, SampleInput
 from gradaudit.strategies.pieces import LAYOUTS, MAGNITUDES, SEEDS, ZEROS, laid_out, uniform, with_zeros
+from gradaudit.tensors.strides import copy_with_strides, is_plain
+from gradaudit.tensors.trees import map_leaves, map_tensors, tensors_in
 
 MOST_ELEMENTS = 2048  # that a tensor is grown to; a sample that is larger already may stay so
 # Kernels take another path at a multiple of their vector width or block size, and just beside it.
@@ -27,7 +31,7 @@ Shapes = dict[int, list[int]]  # by the identity of the tensor
 
 
 def arguments(op: OpInfo, dtype: torch.dtype | None = None, device: str = "cpu") -> SearchStrategy[SampleInput]:
-    """What `gradaudit fuzz` tries on this op. The dtype defaults to the op's first."""
+    """Draws what `gradaudit fuzz` tries on this op. The dtype defaults to the op's first."""
     dtype = dtype or op.dtypes[0]
     if op.strategy is not None:
         strategy = op.strategy(Make(device, dtype))
@@ -41,11 +45,11 @@ def arguments(op: OpInfo, dtype: torch.dtype | None = None, device: str = "cpu")
 
 @st.composite
 def variations(draw: DrawFn, sample: Call) -> SampleInput:
-    """The sample with other sizes, layouts, magnitudes and zeros, and with fewer inputs that need gradients.
+    """Draws the sample with other sizes, layouts, magnitudes and zeros, and fewer inputs that need gradients.
 
     Integer and boolean tensors are only ever cut, since nothing says which of their values the op allows.
     """
-    found = _tensors_in(sample.args, sample.kwargs)
+    found = _plain_tensors(sample.args, sample.kwargs)
     shapes, numbers = _draw_shapes(draw, found)
     generator = torch.Generator().manual_seed(draw(SEEDS))
     varied = {}
@@ -57,7 +61,7 @@ def variations(draw: DrawFn, sample: Call) -> SampleInput:
         if layout != "as given" or values.shape != tensor.shape:
             values = laid_out(values, layout)
         else:
-            values = _like(tensor, values)
+            values = copy_with_strides(values, like=tensor)
         varied[key] = values.requires_grad_(tensor.requires_grad)
     args, kwargs = map_tensors(_renumbered((sample.args, sample.kwargs), numbers), lambda t: varied.get(id(t), t))
     return _freeze_some(draw, args, kwargs)
@@ -72,44 +76,20 @@ def _with_some_frozen(draw: DrawFn, strategy: SearchStrategy[SampleInput]) -> Sa
 
 
 def _freeze_some(draw: DrawFn, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SampleInput:
-    """A backward computes only the gradients that are needed, and often by another path."""
-    live = [key for key, tensor in _tensors_in(args, kwargs).items() if tensor.requires_grad]
+    """Detaches some inputs: a backward computes only the gradients that are needed, often by another path."""
+    live = [key for key, tensor in _plain_tensors(args, kwargs).items() if tensor.requires_grad]
     frozen = {key for key in live if len(live) > 1 and draw(st.sampled_from([False, False, False, True]))}
     if len(frozen) < len(live):
         args, kwargs = map_tensors((args, kwargs), lambda t: t.detach() if id(t) in frozen else t)
     return SampleInput(args[0], args=args[1:], kwargs=kwargs)
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether sizes, strides and values say all there is to say about it."""
-    special = tensor.is_nested or tensor.is_quantized or tensor.is_meta
-    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided and not special
-
-
-def overlaps(tensor: Tensor) -> bool:
-    """Whether elements may share memory, as after `expand`."""
-    extent = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size > 1 and stride < extent:
-            return True
-        extent += stride * (size - 1)
-    return False
-
-
-def _like(original: Tensor, values: Tensor) -> Tensor:
-    if overlaps(original):
-        return laid_out(values, "contiguous")
-    return values.new_empty_strided(original.shape, original.stride()).copy_(values)
-
-
-def _tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int, Tensor]:
-    found: dict[int, Tensor] = {}
-    map_tensors((args, kwargs), lambda tensor: is_plain(tensor) and found.setdefault(id(tensor), tensor))
-    return found
+def _plain_tensors(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int, Tensor]:
+    return {id(tensor): tensor for tensor in tensors_in((args, kwargs)) if is_plain(tensor)}
 
 
 def _draw_shapes(draw: DrawFn, found: Mapping[int, Tensor]) -> tuple[Shapes, dict[int, int]]:
-    """New shapes, and the sizes that have changed everywhere and so may stand in other arguments too.
+    """Draws new shapes, and the sizes that have changed everywhere and so may stand in other arguments too.
 
     Nothing says which dimensions must agree, so each change guesses: those of equal size and equal place from
     the end, all those of equal size, or none.
@@ -156,11 +136,10 @@ def _resized(tensor: Tensor, shape: Sequence[int], generator: torch.Generator) -
     return grown
 
 
-def _renumbered(value: Any, numbers: Mapping[int, int]) -> Any:
-    if type(value) is int:
-        return numbers.get(value, value)
-    if type(value) in (list, tuple, torch.Size):
-        return type(value)([_renumbered(item, numbers) for item in value])
-    if type(value) is dict:
-        return {key: _renumbered(item, numbers) for key, item in value.items()}
-    return value
+def _renumbered(arguments: Any, numbers: Mapping[int, int]) -> Any:
+    def change(leaf: Any) -> Any:
+        if type(leaf) is torch.Size:
+            return torch.Size(map(change, leaf))
+        return numbers.get(leaf, leaf) if type(leaf) is int else leaf
+
+    return map_leaves(arguments, change)

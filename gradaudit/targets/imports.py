@@ -1,13 +1,14 @@
 """Hooks into imports: to serve a changed copy of a file, and to act on a module as soon as it is loaded."""
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from gradaudit.markers.patch import Changes
+from gradaudit.source.patch import Changes
 
 
 class Overlay:
@@ -35,14 +36,30 @@ class Overlay:
         return compile(self.changes[name].new, path, "exec", dont_inherit=True)
 
 
-class Hook(MetaPathFinder):
-    """`code` may give a file's code in place of what is on disk. `after` names modules to act on."""
+def enter_project(cwd: str, patch: Changes) -> Overlay:
+    """Moves this process to where the user stood, and gives the patch as an overlay."""
+    os.chdir(cwd)
+    sys.dont_write_bytecode |= bool(patch)
+    return Overlay(patch)
 
-    def __init__(self, code: Callable[[Path], CodeType | None], after: dict[str, Callable[[ModuleType], None]]) -> None:
-        self.code, self.after = code, after
+
+class Hook(MetaPathFinder):
+    """Changes imports. `code` may give a file's code in place of what is on disk, which then runs among `names`.
+
+    `after` names modules to act on.
+    """
+
+    def __init__(
+        self,
+        code: Callable[[Path], CodeType | None],
+        *,
+        names: Mapping[str, object] | None = None,
+        after: Mapping[str, Callable[[ModuleType], None]] | None = None,
+    ) -> None:
+        self.code, self.names, self.after = code, names or {}, after or {}
 
     def install(self) -> None:
-        """Go ahead of every other finder, pytest's included."""
+        """Goes ahead of every other finder, pytest's included."""
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder is not self)]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -51,19 +68,20 @@ class Hook(MetaPathFinder):
         if spec and spec.origin and spec.origin.endswith(".py"):
             code = self.code(Path(spec.origin).resolve())
             if code or name in self.after:
-                spec.loader = _Loader(name, spec.origin, code, self.after.get(name))
+                spec.loader = _Loader(name, spec.origin, code, self)
         return spec
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, code: CodeType | None, after: Callable[[ModuleType], None] | None) -> None:
+    def __init__(self, name: str, path: str, code: CodeType | None, hook: Hook) -> None:
         super().__init__(name, path)
-        self.code, self.after = code, after
+        self.code, self.names, self.after = code, hook.names, hook.after.get(name)
 
     def get_code(self, fullname: str) -> CodeType | None:
         return self.code or super().get_code(fullname)
 
     def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(self.names)
         super().exec_module(module)
         if self.after:
             self.after(module)

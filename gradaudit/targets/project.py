@@ -6,16 +6,15 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from gradaudit.files import digest
-from gradaudit.markers.patch import site_packages
-from gradaudit.markers.source import Source
-from gradaudit.markers.users import Users
+from gradaudit.common.files import digest, site_packages
+from gradaudit.source.parsed import Source
+from gradaudit.source.users import Users
 from gradaudit.targets.imports import Overlay
 
 
 @cache
 def root_of(folder: Path, fallback: Path) -> Path:
-    """Where `git apply` would run: the folder of installed packages, or the repository's root."""
+    """Finds where `git apply` would run: the folder of installed packages, or the repository's root."""
     repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
     if root := site_packages(folder) or repository:
         return root
@@ -26,7 +25,7 @@ def root_of(folder: Path, fallback: Path) -> Path:
 
 class Project:
     def __init__(self, home: Path, fallback: Path, overlay: Overlay) -> None:
-        self._fallback, self._overlay = fallback, overlay
+        self._fallback, self.overlay = fallback, overlay
         self.root = root_of(home, fallback)
         self.users = Users(self.root)
         self._sources: dict[Path, Source] = {}
@@ -39,11 +38,11 @@ class Project:
 
     def source(self, path: Path) -> Source:
         if path not in self._sources:
-            self._sources[path] = Source(self._overlay.read(path))
+            self._sources[path] = Source(self.overlay.read(path))
         return self._sources[path]
 
     def modules(self, among: Mapping[str, ModuleType] = sys.modules) -> dict[Path, ModuleType]:
-        """The project's modules that this process has imported, by file."""
+        """Finds the project's modules that this process has imported, by file."""
         found = {}
         for name, module in dict(among).items():
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
@@ -57,5 +56,5 @@ class Project:
         return {self.name(path): digest(path.read_bytes()) for path in sorted(paths) if self.owns(path)}
 
     def unseen_user(self, name: str, home: Path, seen: set[Path]) -> str | None:
-        """A file that was not loaded, and may import `name` from `home`."""
+        """Finds a file that was not loaded, and may import `name` from `home`."""
         return next((self.name(path) for path in self.users.of(name, home) if path not in seen), None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from gradaudit.opinfo import Make
+from gradaudit import Make
 
 
 def drawn(name: str, *args: object, **kwargs: object) -> Callable[[Make], Any]:

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 
-from gradaudit.opinfo import Make, SampleInput
+from gradaudit import Make, SampleInput
 from gradaudit.strategies import calls, per_dim, tensors
 from opinfos.strategies._common import FLAG, extents, leading
 

@@ -4,7 +4,7 @@ import torch
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 
-from gradaudit.opinfo import Make, SampleInput
+from gradaudit import Make, SampleInput
 from gradaudit.strategies import calls, per_dim, sizes, tensors
 from opinfos.strategies._common import BATCH
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 
-from gradaudit.opinfo import Make, SampleInput
+from gradaudit import Make, SampleInput
 from gradaudit.strategies import calls, optional, per_dim, sizes, tensors
 from opinfos.strategies._common import FLAG, extents, leading
 

@@ -1,8 +1,8 @@
 """Made-up runs, because tests of deciding must not depend on a clock, and a database that needs no worker."""
 
-from gradaudit.bench.model import Bench, Row
-from gradaudit.results.model import Environment, Outcome
-from gradaudit.targets.opinfo_db import OpInfoDatabase
+from gradaudit.bench.records import Bench, Row
+from gradaudit.common.records import Environment, Outcome
+from gradaudit.targets.database.opinfo_db import OpInfoDatabase
 
 STEADY = (1.00, 1.01, 0.99, 1.02, 0.98, 1.00, 1.01, 0.99, 1.03, 1.00)
 

@@ -14,14 +14,16 @@ import pytest
 import torch
 from expecttest import assert_expected_inline
 
-from gradaudit.bench import clock, model, report
+from gradaudit.bench import records, report
+from gradaudit.bench import run as bench_run
 from gradaudit.bench.axes import Axes
-from gradaudit.bench.model import Finding
+from gradaudit.bench.records import Finding
 from gradaudit.bench.session import Effort
-from gradaudit.cli import bench_work
-from gradaudit.results.model import Outcome, TargetSpec
-from gradaudit.run.pool import Pool
-from gradaudit.selection import Selection
+from gradaudit.bench.worker import clock
+from gradaudit.common.records import Outcome
+from gradaudit.targets.records import TargetSpec
+from gradaudit.targets.selection import Selection
+from gradaudit.workers.pool import Pool
 from tests.bench.rows import row, run
 from tests.helpers import GRADAUDIT, NO_GPU, gradaudit
 
@@ -78,7 +80,7 @@ def test_a_run_on_a_terminal_shows_progress_and_keeps_the_run_before(tmp_path):
     assert process.returncode == 0, shown
     assert b"Timing" in shown and "━".encode() in shown and b"1 op pays for training" in shown
 
-    bench = model.load(tmp_path / "bench.json")
+    bench = records.load(tmp_path / "bench.json")
     assert bench.complete and [finding.kind for finding in bench.findings] == ["unused_buffer"]
     assert [(len(case.seconds), case.allocated > 0) for case in bench.cases] == [(2, True)] * 5
     assert (tmp_path / "bench.md").read_text() == report.markdown(bench)
@@ -90,7 +92,7 @@ def test_a_case_that_fails_costs_only_its_own_row(folder):
     ops = ["--ops", "sizes", "--ops", "crash", "--ops", "error", "--mode", "inference_mode,train"]
     done = gradaudit("bench", "ops.py:db", *ops, *QUICK, "--memory", "100M", "--out", ".", cwd=folder, status=1)
     outcomes = {}
-    for case in model.load(folder / "bench.json").cases:
+    for case in records.load(folder / "bench.json").cases:
         outcomes.setdefault(f"{case.op} {case.point}", []).append(str(case.outcome))
     assert outcomes == {
         "sizes n=8": ["pass", "pass"],
@@ -112,7 +114,7 @@ def test_an_interrupted_run_saves_its_samples_and_spares_the_last_run(folder):
         process.send_signal(signal.SIGTERM)
         assert process.communicate()[1] == "Interrupted. The samples so far are in bench.partial.json.\n"
     assert process.returncode == 130
-    partial = model.load(folder / "bench.partial.json")
+    partial = records.load(folder / "bench.partial.json")
     assert not partial.complete and partial.cases[0].kernel == "sin"
     assert (folder / "bench.json").read_text() == "the run before"
 
@@ -122,7 +124,7 @@ def test_every_sample_has_a_fresh_process_with_one_number_of_threads(folder, mon
     monkeypatch.setattr("gradaudit.bench.session._RETAKES", 0)
     axes = Axes(Selection(("sign_in",), devices=("cpu",)), modes=("train",), threads=threads)
     with Pool(fork=fork) as pool:
-        session, _ = bench_work._plan(pool, TargetSpec("ops.py:db", str(folder)), axes, Effort(1, 0.001, 60, 2**30))
+        session, _ = bench_run._plan(pool, TargetSpec("ops.py:db", str(folder)), axes, Effort(1, 0.001, 60, 2**30))
         session.run(lambda *_: None)
     assert [len(case.seconds) for case in session.rows.values()] == [1] * len(threads)
     pids, counts = zip(*(path.stem.split("-") for path in folder.glob("*.pid")), strict=True)
@@ -225,7 +227,7 @@ def test_cuda_backends_and_autocast(tmp_path):
     axes = ["--backend", "cudnn,native", "--autocast", "off,bfloat16", "--mode", "no_grad,backward"]
     words = ["--ops", "*.conv2d", "--device", "cuda", *axes, *QUICK, "--out", "."]
     gradaudit("bench", *words, cwd=tmp_path, env=os.environ)
-    bench = model.load(tmp_path / "bench.json")
+    bench = records.load(tmp_path / "bench.json")
     assert len(bench.cases) == 16 and not bench.findings and list(bench.environments) == ["cuda"]
     assert all(len(case.seconds) == 2 and case.backend == case.asked and case.allocated for case in bench.cases)
 
@@ -234,7 +236,7 @@ def test_cuda_backends_and_autocast(tmp_path):
 def test_a_point_too_large_for_the_gpu_costs_only_its_own_row(folder):
     words = ["--ops", "sizes", "--device", "cuda", "--mode", "train", *QUICK, "--out", "."]
     gradaudit("bench", "ops.py:db", *words, cwd=folder, env=os.environ)
-    outcomes = [case.outcome for case in model.load(folder / "bench.json").cases]
+    outcomes = [case.outcome for case in records.load(folder / "bench.json").cases]
     assert outcomes == ["pass", "pass", "out_of_memory", "pass"]
 
 

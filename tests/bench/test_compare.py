@@ -11,13 +11,13 @@ from expecttest import assert_expected_inline
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradaudit.bench import model
+from gradaudit.bench import records
+from gradaudit.bench import run as bench_run
 from gradaudit.bench.verdicts import alpha, can_tell, enough_processes, judge, p_value
-from gradaudit.cli import bench_work
 from gradaudit.cli.options import percent
-from gradaudit.names import InputError
-from gradaudit.results import store
-from gradaudit.results.model import Outcome
+from gradaudit.common import store
+from gradaudit.common.errors import InputError
+from gradaudit.common.records import Outcome
 from tests import helpers
 from tests.bench.rows import STEADY, row, run
 
@@ -35,7 +35,7 @@ def compare(tmp_path, capsys):
     def compare(before, after, min_change="15%"):
         store.save(before, tmp_path / "before.json")
         store.save(after, tmp_path / "after.json")
-        return bench_work.compare(
+        return bench_run.compare(
             tmp_path / "before.json", tmp_path / "after.json", percent("--min-change", min_change)
         ), capsys.readouterr().out
 
@@ -90,7 +90,7 @@ def test_ties_are_no_evidence():
     assert p_value([1] * 10, [1] * 10) == 1
 
 
-@given(st.integers(1, model.MAX_CASES))
+@given(st.integers(1, records.MAX_CASES))
 def test_the_advised_number_of_processes_is_the_fewest_that_can_tell(cases):
     enough, fewer = (row(samples=[1] * (enough_processes(cases) - less)) for less in (0, 1))
     assert can_tell(enough, enough, alpha(cases)) and not can_tell(fewer, fewer, alpha(cases))
@@ -189,7 +189,7 @@ def test_users_text_stays_text(compare):
 
 
 def test_format_1_still_opens():
-    bench = model.load(FORMAT_1)
+    bench = records.load(FORMAT_1)
     assert [case.mode for case in bench.cases if case.timed] == ["no_grad", "train"]
     assert [finding.kind for finding in bench.findings] == ["unused_buffer"]
 
@@ -216,7 +216,7 @@ def edited(change):
 def test_bad_files_are_refused(tmp_path, content, message):
     (tmp_path / "bad.json").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        model.load(tmp_path / "bad.json")
+        records.load(tmp_path / "bad.json")
 
 
 def test_the_command_reads_a_windows_file_and_needs_no_torch(tmp_path):

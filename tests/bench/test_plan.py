@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from gradaudit import Grid, Make, OpInfo, SampleInput
 from gradaudit.bench import cells
-from gradaudit.bench.axes import Axes, Point
-from gradaudit.bench.clock import Usage, own_time
-from gradaudit.bench.model import LARGEST, Setup
-from gradaudit.bench.points import build, list_points
+from gradaudit.bench.axes import Axes, GridPoint
+from gradaudit.bench.records import LARGEST, Setup
 from gradaudit.bench.session import calmest, disturbed
-from gradaudit.names import InputError
-from gradaudit.selection import Selection
+from gradaudit.bench.worker.clock import Usage, own_time
+from gradaudit.bench.worker.points import build, list_points
+from gradaudit.common.errors import InputError
+from gradaudit.targets.selection import Selection
 from opinfos import op_db
 from tests.bench.rows import Database, row
 
@@ -79,7 +79,7 @@ def test_an_op_without_a_grid_uses_its_largest_and_plainest_sample():
 
 def test_axes_cross_where_they_apply():
     axes = parse(modes=("backward", "train"), threads=("1", "4"), backends=("nnpack", "cudnn"))
-    rows = axes.cases([Point("conv", "n=1", REAL, {"cpu": ["backward"]})], ["cpu", "cuda"])
+    rows = axes.cases([GridPoint("conv", "n=1", REAL, {"cpu": ["backward"]})], ["cpu", "cuda"])
     assert [(r.device, r.dtype, r.asked, r.threads, r.mode) for r in rows] == [
         ("cpu", "float32", "nnpack", 1, "train"),
         ("cpu", "float32", "nnpack", 4, "train"),
@@ -101,7 +101,7 @@ def test_axes_cross_where_they_apply():
 )
 def test_bad_options_are_refused(given, points, message):
     with pytest.raises(InputError, match=message):
-        parse(**given).cases((Point("sin", str(n), REAL, {}) for n in range(points)), ["cpu"])
+        parse(**given).cases((GridPoint("sin", str(n), REAL, {}) for n in range(points)), ["cpu"])
 
 
 @pytest.mark.parametrize(

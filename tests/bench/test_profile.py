@@ -7,17 +7,18 @@ from msgspec.structs import replace
 
 from benchmarks import bench_findings
 from gradaudit import OpInfo, SampleInput
-from gradaudit.bench import inside, trace
+from gradaudit.bench import trace
 from gradaudit.bench.findings import find
-from gradaudit.bench.model import LARGEST, Row
-from gradaudit.bench.modes import prepared
-from gradaudit.bench.points import build, list_points
-from gradaudit.bench.torch_private import libraries, record
+from gradaudit.bench.records import LARGEST, Row
 from gradaudit.bench.trace import Allocation, Op
-from gradaudit.grid import MODES
-from gradaudit.opcheck import Call
-from gradaudit.results.model import Outcome
-from gradaudit.selection import Selection
+from gradaudit.bench.worker import cases
+from gradaudit.bench.worker.points import build, list_points
+from gradaudit.bench.worker.prepare import prepared
+from gradaudit.bench.worker.torch_private import libraries, record
+from gradaudit.common.records import Ending, Outcome
+from gradaudit.ops.modes import MODES
+from gradaudit.ops.samples import Call
+from gradaudit.targets.selection import Selection
 from opinfos import op_db
 from tests.bench.rows import Database
 
@@ -60,8 +61,8 @@ def inspect(monkeypatch):
         name = name if name in DATABASE.ops else f"nn.functional.{name}"
         point = list_points(DATABASE, Selection((name,)), "short")[0].label
         case = Row(**{"op": name, "point": point, "device": device, "dtype": "float32", "mode": mode, **axes})
-        monkeypatch.setattr(inside, "_call", build(DATABASE, case, "short"))
-        return inside.inspect(DATABASE, case)
+        monkeypatch.setattr(cases, "_call", build(DATABASE, case, "short"))
+        return cases.inspect(DATABASE, case)
 
     return inspect
 
@@ -175,7 +176,7 @@ def test_a_backward_is_cudnns_only_if_it_is_the_convolutions():
 
 
 def test_what_cannot_run_is_skipped_not_failed(inspect):
-    assert inspect("argmax", "backward") == (Outcome.SKIPPED, "no output has a gradient")
+    assert inspect("argmax", "backward") == Ending(Outcome.SKIPPED, "no output has a gradient")
     assert inspect("linalg.qr", "plain", dtype="bfloat16").outcome is Outcome.SKIPPED
 
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from gradaudit.check import check_grads, gradcheck, gradgradcheck, state
-from tests.check.kit import agreed, custom, rnd
+from gradaudit.check import GradientMismatch, check_grads, gradcheck, gradgradcheck, state
+from tests.check.kit import agreed, custom, rnd, spoil
 
 
 @pytest.mark.parametrize("entry", [gradcheck, gradgradcheck, check_grads])
@@ -46,4 +46,7 @@ def test_short_constant_is_put_back():
 def test_check_grads_in_inference_mode():
     x, scale = rnd(20), torch.full((20,), 2.0)
     with torch.inference_mode():
-        check_grads(lambda x, scale: x.sin() * scale, (x, scale + 1), order=2)
+        report = check_grads(lambda x, scale: x.sin() * scale, (x, scale + 1), order=2)
+        assert [derivative.modes for derivative in report.derivatives] == [("rev",), ("rev", "rev")]
+        with pytest.raises(GradientMismatch):
+            check_grads(lambda x, scale: spoil(torch.neg)(x) * scale, (x, scale + 1))

@@ -36,13 +36,6 @@ def test_coo_parts_share_memory_without_coalescing():
     assert (indices.tolist(), tensor.to_dense().tolist()) == ([[1, 1]], [0, 5])
 
 
-def test_trees_flatten_and_nest_again():
-    tree = ([1], {"a": 2})
-    paths, leaves, nest = torch_private.flatten_tree(tree)
-    assert (paths, leaves) == (["[0][0]", "[1]['a']"], torch_private.tree_leaves(tree))
-    assert nest([3, 4]) == ([3], {"a": 4})
-
-
 def test_graph_edges_reach_used_tensors_only():
     x = rnd(2)
     used, unused = x.unbind()

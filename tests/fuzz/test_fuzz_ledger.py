@@ -6,19 +6,19 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from gradaudit.fuzz.hunt import Budget, Followed, Lead, Terms
+from gradaudit.common import store
+from gradaudit.fuzz.hunt import Budget, Failure, Followed, Settings
 from gradaudit.fuzz.ledger import RECORD, Ledger
-from gradaudit.fuzz.model import Batch, Example, Fault, Record, Verdict
+from gradaudit.fuzz.records import Batch, Example, Fault, Judgement, Results
 from gradaudit.fuzz.session import Session
-from gradaudit.results import store
 
 FAULT = Fault("../op", "cpu", "mismatch", "grad")
-LEAD = Lead(Example("../op", "float64", (), ()), Verdict("failed", "wrong", FAULT), Batch("../op", "cpu", 0, 1))
+LEAD = Failure(Example("../op", "float64", (), ()), Judgement("failed", "wrong", FAULT), Batch("../op", "cpu", 0, 1))
 
 
 def reopened(ledger, folder, target="ops"):
     fields = {"command": "", "seed": 0, "seconds": 0, "environments": (), "tallies": ()}
-    store.save(Record(target="ops", findings=ledger.findings, **fields), folder / RECORD)
+    store.save(Results(target="ops", findings=ledger.findings, **fields), folder / RECORD)
     return Ledger(folder, target)
 
 
@@ -39,8 +39,8 @@ def test_no_job_starts_after_the_budget(tmp_path):
             now[0] += 3
             ran.append(job.keywords["batch"].op)
 
-    terms = Terms(None, None, Budget(10, lambda: now[0]), 1, 1, tmp_path)
-    list(Session(terms, [("a", "cpu"), ("b", "cpu")], Ledger(tmp_path, "ops"), 0, None).run([Slot()]))
+    settings = Settings(None, None, Budget(10, lambda: now[0]), 1, 1, tmp_path)
+    list(Session(settings, [("a", "cpu"), ("b", "cpu")], Ledger(tmp_path, "ops"), 0, None).run([Slot()]))
     assert sorted(ran) == ["a", "a", "b", "b"]
 
 
@@ -69,7 +69,9 @@ def test_a_reproduction_stays_in_its_folder_and_never_replaces_an_edited_one(tmp
 def test_a_finding_becomes_known_when_a_marker_is_added(tmp_path):
     ledger = reopened(confirmed(tmp_path), tmp_path)
     (replay,) = ledger.replays({("../op", "cpu")})
-    ledger.settle(Followed(replay, replay._replace(verdict=Verdict("failed", "", replace(FAULT, known="a reason")))))
+    ledger.settle(
+        Followed(replay, replay._replace(judgement=Judgement("failed", "", replace(FAULT, known="a reason"))))
+    )
     assert [(finding.fault.known, finding.status) for finding in ledger.findings] == [("a reason", "confirmed")]
 
 
@@ -82,6 +84,6 @@ def test_another_targets_findings_are_kept_and_not_replayed(tmp_path):
 def test_a_file_of_format_1_opens_whole():
     """The fixture is a released format: add a new one beside it rather than change it."""
     path = Path(__file__).with_name("format-1.json")
-    record = store.read(path, Record, 1)
+    record = store.read(path, Results, 1)
     assert [finding.fault.check for finding in record.findings] == ["gradgrad"]
     assert json.loads(path.read_text()).items() <= json.loads(msgspec.json.encode(record)).items()

@@ -5,11 +5,12 @@ import torch
 import torch.nn.functional as F
 
 import gradaudit
-from gradaudit.fuzz import bodies, disclaimers
-from gradaudit.fuzz.model import Fault
-from gradaudit.fuzz.oracle import compare, rule
-from gradaudit.names import NESTINGS, PLAIN_CHECKS
-from gradaudit.opcheck import Call
+from gradaudit.fuzz.records import Fault
+from gradaudit.fuzz.worker import bodies
+from gradaudit.fuzz.worker.oracle import compare, diagnose
+from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
+from gradaudit.ops.samples import Call
+from gradaudit.targets.database import torch_disclaimers
 
 ALL = tuple(NESTINGS)
 
@@ -39,10 +40,10 @@ def cube(backward=lambda x, g: 3 * x * x * g, jvp=lambda x, t: 3 * x * x * t):
 
 
 def raising(error):
-    def rule(*_):
+    def diagnose(*_):
         raise error
 
-    return rule
+    return diagnose
 
 
 def detached(x, g):
@@ -70,15 +71,15 @@ def detached(x, g):
     ],
 )
 def test_rulings(example, checks, expected):
-    ruling = rule(example, checks)
+    ruling = diagnose(example, checks)
     assert (ruling.status, ruling.check) == expected, ruling.message
 
 
 @pytest.mark.skipif(not "2.11" <= torch.__version__ < "2.14", reason="a later torch may have repaired it")
 def test_tries_forward_over_forward_only_where_all_plain_checks_are_claimed():
     example = call(lambda x: F.layer_norm(x, (3,)))
-    assert rule(example, ALL).check == "fwgrad_fwgrad"
-    assert rule(example, PLAIN_CHECKS).status != "mismatch"
+    assert diagnose(example, ALL).check == "fwgrad_fwgrad"
+    assert diagnose(example, PLAIN_CHECKS).status != "mismatch"
 
 
 @pytest.mark.parametrize(
@@ -92,8 +93,8 @@ def test_tries_forward_over_forward_only_where_all_plain_checks_are_claimed():
     ],
 )
 def test_passes_over_only_what_torch_disclaims(name, promised, disclaimed):
-    assert not disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, promised, {}))
-    assert disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, disclaimed, {}))
+    assert not torch_disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, promised, {}))
+    assert torch_disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, disclaimed, {}))
 
 
 def test_compares_with_a_reference():

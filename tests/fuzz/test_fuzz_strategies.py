@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradaudit import Make, OpInfo, SampleInput
-from gradaudit.fuzz.oracle import compare, rule
-from gradaudit.opcheck import Call
+from gradaudit.fuzz.worker.oracle import compare, diagnose
+from gradaudit.ops.samples import Call
 from gradaudit.strategies import arguments, calls, dims, shapes, tensors
 from gradaudit.strategies.variations import MOST_ELEMENTS
 from opinfos import op_db
@@ -43,7 +43,7 @@ def test_every_op_has_a_strategy_unless_it_stands_for_one_known_fault():
 
 
 def test_the_database_and_the_command_line_load_without_hypothesis():
-    code = "import sys, gradaudit.cli.fuzz_work; assert 'torch' not in sys.modules; import opinfos"
+    code = "import sys, gradaudit.fuzz.run; assert 'torch' not in sys.modules; import opinfos"
     done = run(sys.executable, "-c", f"{code}; assert 'hypothesis' not in sys.modules", cwd=ROOT)
     assert done.returncode == 0, done.stderr
 
@@ -52,7 +52,7 @@ def test_the_database_and_the_command_line_load_without_hypothesis():
 def test_most_draws_are_valid_and_have_right_gradients(op):
     checks = () if any(part in f".{op.name}" for part in FAULTY) else ("grad",)
     examples = drawn(st.one_of([arguments(op, dtype) for dtype in op.dtypes]), 10)
-    rulings = [rule(as_call(op, sample), checks) for sample in examples]
+    rulings = [diagnose(as_call(op, sample), checks) for sample in examples]
     assert [ruling for ruling in rulings if ruling.status in ("mismatch", "error")] == []
     assert sum(ruling.status == "rejected" for ruling in rulings) <= len(rulings) / 2
 
@@ -64,7 +64,7 @@ def test_right_ops_agree_on_both_devices(name):
     statuses = []
     for ours, theirs in zip(drawn(arguments(op, device="cuda"), 15), drawn(arguments(op), 15), strict=True):
         assert ours.input.is_cuda
-        statuses.append(status := rule(as_call(op, ours), op.checks).status)
+        statuses.append(status := diagnose(as_call(op, ours), op.checks).status)
         if status == "passed":
             assert compare(as_call(op, ours), as_call(op, theirs), op.checks).status == "passed"
     assert "passed" in statuses and not {"mismatch", "error"} & set(statuses)

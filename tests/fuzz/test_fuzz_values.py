@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradaudit import Make
-from gradaudit.fuzz import values
-from gradaudit.fuzz.model import Value
-from gradaudit.fuzz.reproduction import _text, _wrapped
-from gradaudit.opcheck import map_tensors
+from gradaudit.fuzz.records import Value
+from gradaudit.fuzz.worker import values
+from gradaudit.fuzz.worker.reproduction import _text, _wrapped
 from gradaudit.strategies import shapes, tensors
+from gradaudit.tensors.trees import map_tensors
 
 TENSORS = st.tuples(
     st.sampled_from([torch.float64, torch.complex128, torch.int64, torch.bool, torch.bfloat16]),

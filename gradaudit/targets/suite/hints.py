@@ -7,21 +7,22 @@ from pathlib import Path
 
 import pytest
 
-from gradaudit.markers.reasons import mentions_time
-from gradaudit.markers.suite.find import PIN
-from gradaudit.names import InputError, count
-from gradaudit.opinfo import OpInfo
-from gradaudit.results.model import About, Hint, Marker
+from gradaudit.common.errors import InputError
+from gradaudit.common.words import count
+from gradaudit.ops.opinfo import OpInfo
+from gradaudit.source.reasons import About, mentions_time
+from gradaudit.targets.records import Hint, Marker
+from gradaudit.targets.suite.find import PIN
 from gradaudit.targets.suite.sources import SuiteSources
 
 
 def hints(sources: SuiteSources, tests: Collection[pytest.Item], markers: Collection[Marker]) -> Iterator[Hint]:
-    """`tests` are those that check gradients."""
+    """Suggests other scans. `tests` are those that check gradients."""
     pins = (m for m in markers if m.action == "fast_mode" and m.about is About.OTHER and m.covers)
     if bare := sum(not pin.reason for pin in pins):
         yield Hint(f"{count(bare, 'fast-mode pin')} with no reason. If that is for time:", slow_mark=PIN)
     described = sources.conventions().descriptions
-    known = {found.name.rpartition(".")[2] for _, found in sources.found}
+    known = {marker.name.rpartition(".")[2] for _, marker in sources.markers}
     for name, number in Counter(n for test in tests for n in {mark.name for mark in test.iter_markers()}).items():
         if name not in known and mentions_time(described.get(name, "")):
             sentence = (
@@ -33,7 +34,7 @@ def hints(sources: SuiteSources, tests: Collection[pytest.Item], markers: Collec
 
 
 def require_marks(sources: SuiteSources, names: Collection[str]) -> None:
-    """A name that stands nowhere in the project is mistyped."""
+    """Refuses a name that stands nowhere in the project, as mistyped."""
     described = sources.conventions().descriptions
     for name in set(names) - {PIN, *described}:
         if not any(name.encode() in file.read_bytes() for file in sources.project.users.files):

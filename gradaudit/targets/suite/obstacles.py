@@ -13,12 +13,11 @@ from types import ModuleType
 
 import pytest
 
-from gradaudit.markers.branches import branch_of, branches_using
-from gradaudit.markers.removal import removable
-from gradaudit.markers.source import Node, Source
-from gradaudit.markers.suite.find import Found, Function, function_of, qualified_name
-from gradaudit.markers.suite.lift import dormant
-from gradaudit.markers.users import exports
+from gradaudit.source.branches import branch_of, branches_using
+from gradaudit.source.parsed import Node, Source
+from gradaudit.source.removal import removable
+from gradaudit.source.users import exports
+from gradaudit.targets.suite.find import Function, SuiteMarker, function_of, qualified_name
 from gradaudit.targets.suite.sources import SuiteSources
 
 
@@ -27,26 +26,26 @@ class Obstacles:
         self._sources, self._project, self._items = sources, sources.project, items
 
     def of(self, number: int) -> str:
-        path, found = self._sources.found[number]
+        path, marker = self._sources.markers[number]
         source = self._project.source(path)
-        if number in dormant:
+        if number in self._sources.observer.dormant:
             return "does not skip here; scan in the environment that it is meant for"
-        if not removable(source, found.node):
+        if not removable(source, marker.node):
             return "is written in a way that cannot be edited safely"
         if path not in self._seen:
             return "its own file was not collected; scan a path that includes it"
-        carriers = self._carriers(source, path, found)
-        if user := self._unseen_user(path, found, carriers):
+        carriers = self._carriers(source, path, marker)
+        if user := self._unseen_user(path, marker, carriers):
             return f"{user} may use it too, and was not collected; scan a path that includes it"
-        if place := next(self._unrun(source, path, found, carriers), None):
+        if place := next(self._unrun(source, path, marker, carriers), None):
             return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.
-        if not found.is_mark and isinstance(found.scope, Function) and self._is_referred_to(found.scope.name):
-            return f"other code uses {found.scope.name}, and would change too"
+        if not marker.is_mark and isinstance(marker.scope, Function) and self._is_referred_to(marker.scope.name):
+            return f"other code uses {marker.scope.name}, and would change too"
         return ""
 
-    def _unseen_user(self, path: Path, found: Found, carriers: list[tuple[str, Path]]) -> str | None:
-        if found.form == "param" and not self._sources.is_test_file(path):
+    def _unseen_user(self, path: Path, marker: SuiteMarker, carriers: list[tuple[str, Path]]) -> str | None:
+        if marker.form == "param" and not self._sources.is_test_file(path):
             # It may end up in a fixture, which tests get without any import.
             within = path.parent if path.name == "conftest.py" else self._project.root
             files = (file for file in self._project.users.files if file.is_relative_to(within))
@@ -56,9 +55,11 @@ class Obstacles:
         users = (self._project.unseen_user(*name, self._seen) for name in carriers)
         return next(filter(None, users), None)
 
-    def _unrun(self, source: Source, path: Path, found: Found, carriers: list[tuple[str, Path]]) -> Iterator[str]:
-        """Where tests under the marker may be defined on another machine, as after `if has_extension:`."""
-        inside = () if isinstance(found.scope, Function) or found.form == "param" else ast.walk(found.scope)
+    def _unrun(
+        self, source: Source, path: Path, marker: SuiteMarker, carriers: list[tuple[str, Path]]
+    ) -> Iterator[str]:
+        """Finds where tests under the marker may be defined on another machine, as after `if has_extension:`."""
+        inside = () if isinstance(marker.scope, Function) or marker.form == "param" else ast.walk(marker.scope)
         tests = (n for n in inside if isinstance(n, Function | ast.ClassDef) and n.name.lower().startswith("test"))
         branches = [(path, source, branch_of(source, test)) for test in tests]
         for name, _ in carriers:
@@ -72,9 +73,9 @@ class Obstacles:
     def _gave_tests(self, path: Path, source: Source, branch: Node) -> bool:
         return isinstance(branch, Function | ast.ClassDef) and (path, qualified_name(source, branch)) in self._defined
 
-    def _carriers(self, source: Source, path: Path, found: Found) -> list[tuple[str, Path]]:
-        """The names that carry the marker, subclasses included, each with its file."""
-        names = [(name, path) for name in exports(source, found.node)]
+    def _carriers(self, source: Source, path: Path, marker: SuiteMarker) -> list[tuple[str, Path]]:
+        """Lists the names that carry the marker, subclasses included, each with its file."""
+        names = [(name, path) for name in exports(source, marker.node)]
         namespace = vars(self._modules[path]) if path in self._modules else {}
         classes = [cls for name, _ in names if inspect.isclass(cls := namespace.get(name))]
         for cls in classes:
@@ -88,7 +89,7 @@ class Obstacles:
 
     @cached_property
     def _defined(self) -> set[tuple[Path, str]]:
-        """The classes and functions that gave tests, by file and qualified name."""
+        """Finds the classes and functions that gave tests, by file and qualified name."""
         places = {(item.path, item.nodeid.partition("[")[0]) for item in self._items.values()}
         resolved = {path: path.resolve() for path in {path for path, _ in places}}
         names = ((path, accumulate(node.split("::")[1:], "{}.{}".format)) for path, node in places)
@@ -100,13 +101,13 @@ class Obstacles:
 
     @cached_property
     def _seen(self) -> set[Path]:
-        """The files whose tests, if they have any, were collected."""
+        """Finds the files whose tests, if they have any, were collected."""
         collected = {path.resolve() for path in {item.path for item in self._items.values()}}
         return collected | {path for path in self._modules if not self._sources.is_test_file(path)}
 
     @cached_property
     def _mentions(self) -> dict[str, list[Path]]:
-        """By word, the loaded files that have it anywhere but after `def`."""
+        """Finds, by word, the loaded files that have it anywhere but after `def`."""
         found = defaultdict(list)
         for path in self._modules:
             for word in set(re.findall(r"(?<!def )\b\w+", path.read_text("utf-8", "replace"))):

@@ -22,7 +22,7 @@ class Reach:
         self._fruitful: dict[tuple[int, type | None], object] = {}
 
     def checks_gradients(self, value: object, cls: type | None = None) -> bool:
-        """`cls` is where attributes of `self` are looked up."""
+        """Whether the value may lead to a checker. Attributes of `self` are looked up in `cls`."""
         seen: dict[tuple[int, type | None], object] = {}
         pending = [(value, cls)]
         while pending:

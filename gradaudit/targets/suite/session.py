@@ -7,7 +7,6 @@ import os
 import random
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Generator
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -17,18 +16,25 @@ import numpy as np
 import pytest
 import torch
 
-from gradaudit.markers.suite.lift import TAG, reached
-from gradaudit.names import InputError, summarize
-from gradaudit.results.model import LEAKY, About, Case, Outcome, TargetSpec, suite_case_id
-from gradaudit.run.process import SCRATCH
+from gradaudit.common import clock
+from gradaudit.common.errors import InputError
+from gradaudit.common.records import Cause, Ending, Outcome
+from gradaudit.common.words import summarize
+from gradaudit.source.reasons import About, names_a_gpu
+from gradaudit.targets.endings import ending_of
 from gradaudit.targets.imports import Hook, Overlay
-from gradaudit.targets.inventory import Inventory, Ran, State, Target
+from gradaudit.targets.interface import Target
 from gradaudit.targets.project import Project
-from gradaudit.targets.settings import settings
-from gradaudit.targets.suite.coverage import Coverage, tags
+from gradaudit.targets.records import Case, Inventory, State, TargetSpec
+from gradaudit.targets.suite.cases import case_id
 from gradaudit.targets.suite.hints import hints, require_marks
+from gradaudit.targets.suite.kind import SUITE
+from gradaudit.targets.suite.lift import OBSERVER, TAG
+from gradaudit.targets.suite.scopes import MarkerScopes, tags
+from gradaudit.targets.suite.settings import settings
 from gradaudit.targets.suite.sources import SuiteSources
-from gradaudit.targets.timing import describe, torch_release
+from gradaudit.workers.hardware import torch_release
+from gradaudit.workers.process import SCRATCH
 
 # Plugins that would start processes of their own, or change a test's time.
 _NEUTRAL = {"xdist": ["-n0"], "pytest_cov": ["--no-cov"]}
@@ -56,7 +62,7 @@ class Suite:
         self._items: dict[str, pytest.Item] = {}
         self._selected: set[pytest.Item] = set()
         self._problems: list[str] = []
-        self._outcomes: list[Ran] = []
+        self._endings: list[Ending] = []
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
 
     @pytest.hookimpl(wrapper=True)
@@ -68,7 +74,7 @@ class Suite:
         self.project = project
         self._sources = SuiteSources(project, self._overlay, early_config, self._spec.slow_marks, self._lifted)
         early_config.addinivalue_line("markers", f"{TAG}(number): ties a test to a marker during a scan")
-        Hook(self._sources.code, {}).install()
+        Hook(self._sources.code, names={OBSERVER: self._sources.observer}).install()
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -93,7 +99,7 @@ class Suite:
             self._problems.append(f"{report.nodeid}: {cause}")
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._items[suite_case_id(item.nodeid, self._device)] = item
+        self._items[case_id(item.nodeid, self._device)] = item
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
@@ -110,41 +116,46 @@ class Suite:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         if report.failed and call.excinfo:
-            self._outcomes.append(describe(call.excinfo.value))
+            self._endings.append(ending_of(call.excinfo.value))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Subtests report here too, whatever their parent goes on to say."""
+        """Notes each outcome. Subtests report here too, whatever their parent goes on to say."""
         if report.skipped and hasattr(report, "wasxfail"):
             ran = not report.wasxfail.startswith("[NOTRUN]")
-            self._outcomes.append(Ran(Outcome.XFAIL if ran else Outcome.SKIPPED, report.wasxfail))
+            self._endings.append(Ending(Outcome.XFAIL, report.wasxfail) if ran else self._skipped(report.wasxfail))
         elif report.skipped:
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-            self._outcomes.append(Ran(Outcome.SKIPPED, why.removeprefix("Skipped: ")))
-        elif not report.passed and not any(ran.outcome is Outcome.TIMEOUT for ran in self._outcomes):
-            self._outcomes.append(Ran(Outcome.FAIL, report.longreprtext.strip().rpartition("\n")[2]))
+            self._endings.append(self._skipped(why.removeprefix("Skipped: ")))
+        elif not report.passed and not any(ending.outcome is Outcome.TIMEOUT for ending in self._endings):
+            self._endings.append(Ending(Outcome.FAIL, report.longreprtext.strip().rpartition("\n")[2]))
+
+    def _skipped(self, reason: str) -> Ending:
+        for_a_gpu = self._device == "cpu" and names_a_gpu(reason)
+        return Ending(Outcome.SKIPPED, reason, Cause.SKIPS_WITHOUT_GPU if for_a_gpu else None)
 
     def inventory(self, dtypes: tuple[str, ...]) -> Inventory:
         if not self._items:
             why = f" {summarize(self._problems, most=1)}" if self._problems else ""
             raise InputError(f"pytest collected no tests from {self._spec.name}.{why}")
         require_marks(self._sources, self._spec.slow_marks)
-        coverage = Coverage(self._sources, self._items)
-        markers = sorted(coverage.markers(), key=lambda marker: marker.key)
-        listed = coverage.gradient_tests.union(*(marker.covers for marker in markers))
+        scopes = MarkerScopes(self._sources, self._items)
+        markers = sorted(scopes.markers(), key=lambda marker: marker.key)
+        listed = scopes.gradient_tests.union(*(marker.covers for marker in markers))
         items = {case: item for case, item in self._items.items() if case in listed}
-        left_out = {case: "deselected by pytest's options" for case in items if items[case] not in self._selected}
+        deselected = Ending(Outcome.NOT_RUN, "deselected by pytest's options", Cause.DESELECTED)
+        left_out = {case: deselected for case in items if items[case] not in self._selected}
         project = self.project
         return Inventory(
-            "suite",
-            torch_release(),
-            str(project.root),
-            project.hashes({*project.modules(), *(path for path, _ in self._sources.found)}),
-            [self._case(case, item) for case, item in items.items()],
-            markers,
-            left_out | coverage.pinned_elsewhere,
-            tuple(self._problems),
-            tuple(hints(self._sources, [items[case] for case in sorted(coverage.gradient_tests)], markers)),
+            kind=SUITE.name,
+            torch=torch_release(),
+            root=str(project.root),
+            sources=project.hashes({*project.modules(), *(path for path, _ in self._sources.markers)}),
+            cases=[self._case(case, item) for case, item in items.items()],
+            markers=markers,
+            unavailable=left_out | scopes.held_elsewhere,
+            problems=tuple(self._problems),
+            hints=tuple(hints(self._sources, [items[case] for case in sorted(scopes.gradient_tests)], markers)),
         )
 
     def _case(self, case: str, item: pytest.Item) -> Case:
@@ -157,7 +168,7 @@ class Suite:
         return {case: self._state(item) for case, item in self._items.items()}
 
     def _state(self, item: pytest.Item) -> State:
-        found = [self._sources.found[number][1] for number in tags(item)]
+        found = [self._sources.markers[number][1] for number in tags(item)]
         pins = [marker.form == "pin" for marker in found if marker.about is About.TIME or marker.always]
         marks = {mark.name for mark in item.iter_markers()}
         skipped = "skip" in marks or getattr(getattr(item, "obj", None), "__unittest_skip__", False)
@@ -165,33 +176,38 @@ class Suite:
         return State("held" if held else "weakened" if pins else "runs", "xfail" in marks, "gradaudit" in marks)
 
     def warm(self) -> None:
-        """These import on first use, which would look like a test's own start-up."""
+        """Uses what imports on first use, which would look like a test's own start-up."""
         settings()
         np.random.get_state()
 
-    def run(self, case: Case, repeat: int) -> Ran:
+    def run(self, case: Case, repeat: int) -> Ending:
         if repeat:
             for reseed in (torch.manual_seed, random.seed, np.random.seed):
                 reseed(repeat)
-        item, self._outcomes = self._items[case.id], []
+        item, self._endings = self._items[case.id], []
+        reached = self._sources.observer.reached
         reached.clear()
-        self._own_timeout, start = math.inf, time.perf_counter()
+        self._own_timeout, start = math.inf, clock.now()
         before = self._after_set_up = settings()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         # What its fixtures set, they set for other tests too; and a test that is only pinned has always run.
         leaks = [name for name, now in settings().items() if now not in (before[name], self._after_set_up[name])]
-        if leaks and any(self._sources.found[number][1].form != "pin" for number in tags(item)):
-            self._outcomes.append(Ran(Outcome.SKIPPED, f"{LEAKY}: it leaves {leaks[0]} changed"))
-        if time.perf_counter() - start > self._own_timeout:
-            self._outcomes.append(Ran(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
+        if leaks and any(self._sources.markers[number][1].form != "pin" for number in tags(item)):
+            self._endings.append(
+                Ending(Outcome.SKIPPED, f"could break later tests: it leaves {leaks[0]} changed", Cause.LEAKS_STATE)
+            )
+        if clock.now() - start > self._own_timeout:
+            self._endings.append(Ending(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
         for number in sorted(tags(item) - reached):
-            marker = self._sources.found[number][1]
+            marker = self._sources.markers[number][1]
             if marker.about is About.TIME and (marker.form == "pin" or isinstance(marker.node, ast.If)):
-                self._outcomes.append(Ran(Outcome.SKIPPED, f"the marker at line {marker.node.lineno} did not act here"))
+                self._endings.append(
+                    Ending(Outcome.SKIPPED, f"the marker at line {marker.node.lineno} did not act here")
+                )
         # A skipped subtest was not measured, so it outranks the pass of its parent.
         ranks = (Outcome.SKIPPED, Outcome.XFAIL)
         return min(
-            self._outcomes,
-            key=lambda ran: ranks.index(ran.outcome) if ran.outcome in ranks else -1,
-            default=Ran(Outcome.PASS),
+            self._endings,
+            key=lambda ending: ranks.index(ending.outcome) if ending.outcome in ranks else -1,
+            default=Ending(Outcome.PASS),
         )

@@ -8,12 +8,12 @@ from types import CodeType
 
 import pytest
 
-from gradaudit.markers.source import Source
-from gradaudit.markers.suite.find import Conventions, Finder, Found
-from gradaudit.markers.suite.lift import condition_names, tagged
-from gradaudit.markers.suite.resolve import Resolver
+from gradaudit.source.parsed import Source
+from gradaudit.source.resolve import Resolver
 from gradaudit.targets.imports import Overlay
 from gradaudit.targets.project import Project
+from gradaudit.targets.suite.find import Conventions, Finder, SuiteMarker
+from gradaudit.targets.suite.lift import Observer, tagged
 from gradaudit.targets.suite.pytest_internals import rewrite_asserts
 
 _MAY_HOLD_MARKERS = re.compile(rb"pytest|unittest|fast_mode|skipTest|def test|class Test")
@@ -30,8 +30,8 @@ class SuiteSources:
     ) -> None:
         self.project, self._overlay, self._config = project, overlay, config
         self._slow_marks, self._lift = slow_marks, lift
-        condition_names["config"] = config
-        self.found: list[tuple[Path, Found]] = []  # a tag's number is its index here
+        self.observer = Observer(config)
+        self.markers: list[tuple[Path, SuiteMarker]] = []  # a tag's number is its index here
         self._code: dict[Path, CodeType | None] = {}
         self._paths: dict[Source, Path] = {}
         self._modules: dict[tuple[Path, str, int], Source | None] = {}
@@ -49,10 +49,10 @@ class SuiteSources:
         if not _MAY_HOLD_MARKERS.search(self._overlay.read(path)) or not (source := self._source(path)):
             return None
         finder = Finder(source, Resolver(self._module), self.conventions())
-        found = dict(enumerate(finder.markers(), len(self.found)))
+        found = dict(enumerate(finder.markers(), len(self.markers)))
         if not found:
             return None
-        self.found += [(path, marker) for marker in found.values()]
+        self.markers += [(path, marker) for marker in found.values()]
         tree = tagged(source, found, lift=self._lift)
         rewrite_asserts(tree, source.data, str(path), self._config)
         return compile(tree, path, "exec", dont_inherit=True)

@@ -1,0 +1,1 @@
+"""The benchmarks' side of a worker. These modules import torch."""

@@ -1,0 +1,107 @@
+"""Sees every call of torch's gradcheck and gradgradcheck, however it was imported or wrapped.
+
+Both end in one function of torch's, which they look up by name at each call. That name is private.
+"""
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from gradaudit.check import gradcheck, state
+from gradaudit.common.errors import InputError
+
+# `torch.autograd.gradcheck` is the function; the module of that name is hidden behind it.
+_MODULE = importlib.import_module("torch.autograd.gradcheck")
+_ENTRY = "_gradcheck_helper"
+_EXPLAIN = "_run_slow_mode_and_get_error"
+_MOST_EXPLAINED = 100  # input numbers
+_TORCH_CHECKER: Any = getattr(_MODULE, _ENTRY, None)
+_TORCH_EXPLAIN: Any = getattr(_MODULE, _EXPLAIN, None)
+
+Pace = Callable[[Callable[..., Any], Any], Callable[..., Any]]  # given a function and its inputs
+
+
+@dataclass(eq=False)
+class CheckCounts:
+    ours: bool
+    pace: Pace | None
+    full: int = 0
+    fast: int = 0
+    routed: int = 0  # those that were sent to our checker
+    zero: int = 0  # checks that passed on a Jacobian of zeros
+
+
+_open: list[CheckCounts] = []  # blocks nest when a scan runs a test that carries our mark
+
+
+@contextmanager
+def intercept(*, ours: bool, pace: Pace | None = None) -> Iterator[CheckCounts]:
+    """Counts the checks made in the block and, with `ours`, sends them to gradaudit's checker.
+
+    `pace` may wrap each function that torch's full mode is about to check.
+    """
+    if not hasattr(_MODULE, _ENTRY) or not hasattr(_MODULE, _EXPLAIN):
+        raise InputError(f"torch {torch.__version__} has changed the inside of gradcheck. Upgrade gradaudit.")
+    _open.append(counts := CheckCounts(ours, pace))
+    started = state.checks_started
+    try:
+        with patch.object(_MODULE, _ENTRY, _entry), patch.object(_MODULE, _EXPLAIN, _explain):
+            yield counts
+    finally:
+        _open.remove(counts)
+        counts.full += max(0, state.checks_started - started - counts.routed)  # direct calls of our checker
+
+
+def _entry(func: Callable[..., Any], inputs: Any, **options: Any) -> Any:
+    __tracebackhide__ = True
+    ours = any(counts.ours for counts in _open)
+    for counts in _open:
+        counts.routed += ours
+        counts.fast += bool(options["fast_mode"])
+        counts.full += not options["fast_mode"]
+    checker = gradcheck if ours else _TORCH_CHECKER
+    watched = _Watched(func)
+    paced: Callable[..., Any] = watched
+    if checker is _TORCH_CHECKER and not options["fast_mode"] and _open and _open[0].pace:
+        paced = _open[0].pace(watched, inputs)
+    passed = checker(paced, inputs, **options)
+    for counts in _open:
+        counts.zero += not watched.moved
+    return passed
+
+
+def _explain(func: Any, inputs: Any, *rest: Any) -> str:
+    """A failing fast check builds the full Jacobian for its message. That must not hide that it has failed."""
+    if sum(x.numel() for x in inputs if torch.is_tensor(x)) <= _MOST_EXPLAINED:
+        with suppress(BaseException):  # the scan's time limit
+            return str(_TORCH_EXPLAIN(func, inputs, *rest))
+    return ""
+
+
+class _Watched:
+    """A function that notices whether its output ever changes, without any call of its own."""
+
+    def __init__(self, func: Callable[..., Any]) -> None:
+        self.func, self.moved = func, False
+        self.first: list[torch.Tensor] | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        result = self.func(*args)
+        if not self.moved:
+            outputs = result if isinstance(result, tuple | list) else [result]
+            if all(type(output) is torch.Tensor and output.layout is torch.strided for output in outputs):
+                self._compare([output.detach() for output in outputs])
+            else:
+                self.moved = True  # cannot tell
+        return result
+
+    def _compare(self, outputs: list[torch.Tensor]) -> None:
+        if self.first is None:
+            self.first = [output.clone() for output in outputs]
+        else:
+            self.moved = len(outputs) != len(self.first) or not all(map(torch.equal, outputs, self.first))

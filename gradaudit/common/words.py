@@ -1,0 +1,14 @@
+"""Counts and lists, as sentences have them."""
+
+from collections.abc import Sequence
+
+
+def summarize(names: Sequence[str], most: int = 2) -> str:
+    """Shortens a list to `a, b and 5 more`."""
+    if len(names) <= most + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The fuzzer's side of a worker. These modules import torch."""

@@ -1,0 +1,143 @@
+"""Inside a worker: lists the ops, and runs examples and reproductions."""
+
+import gc
+import os
+import re
+import runpy
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch.autograd.gradcheck import GradcheckError
+
+from gradaudit.common.records import storable
+from gradaudit.fuzz.records import Example, Fault, Judgement
+from gradaudit.fuzz.worker import draw, oracle, reproduction
+from gradaudit.fuzz.worker.subject import subject
+from gradaudit.ops.checks import NESTINGS
+from gradaudit.ops.dtypes import DEVICES
+from gradaudit.ops.samples import Call
+from gradaudit.ops.torch_errors import would_assert_on_gpu
+from gradaudit.targets.database.base import Database
+from gradaudit.targets.records import TargetSpec
+from gradaudit.workers.process import SCRATCH
+from gradaudit.workers.serving import heartbeat
+
+_HEARTBEAT = 0.1  # seconds
+
+
+def warm(database: Database) -> None:
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(True)
+    for device in DEVICES if torch.cuda.is_available() else ["cpu"]:
+        x = torch.ones(1, dtype=torch.float64, device=device, requires_grad=True)
+        oracle.diagnose(Call(torch.square, (x,), {}), tuple(NESTINGS))
+    draw.warm(database)
+
+
+def survey(database: Database) -> dict[str, list[str]]:
+    """Lists, by op, the devices on which it claims a derivative."""
+    ops = (subject(database, name) for name in database.ops)
+    return {op.name: [device for device in DEVICES if op.checks and op.dtypes(device)] for op in ops}
+
+
+def judge(database: Database, example: Example, device: str, only: str, time_limit: float) -> Judgement:
+    """Runs the example in the check named by `only`, or in every claimed one."""
+    op = subject(database, example.op)
+    checks = [only] if only else op.checks
+    try:
+        call = _beating(op.call(example, device))
+    except Exception as error:  # an earlier finding that the op's samples no longer fit
+        return Judgement("rejected", oracle.described(error))
+    if device == "cuda" and (refusal := oracle.refusal(op.call(example, "cpu"))) and would_assert_on_gpu(refusal):
+        return Judgement("rejected", storable(oracle.described(refusal)))
+    if why := op.caller.disclaimed(call):
+        return Judgement("rejected", why)
+    status, message, check = oracle.diagnose(call := op.restricted(call), checks, time_limit)
+    if device == "cuda":
+        _require_working_gpu()
+        if status == "passed" and op.caller.agrees_across_devices:
+            reference = op.restricted(_beating(op.call(example, "cpu")))
+            status, message, check = oracle.compare(call, reference, checks, time_limit)
+    message = storable(message)
+    if status == "passed" or status == "rejected" or status == "inconclusive":
+        return Judgement(status, message)
+    signature = _signature(message) if status == "error" else ""
+    return Judgement(
+        "failed", message, with_reason(database, Fault(op.name, device, status, check, signature), example)
+    )
+
+
+def with_reason(database: Database, fault: Fault, example: Example) -> Fault:
+    return replace(fault, known=subject(database, fault.op).known(fault, example.dtype))
+
+
+def provoke(database: Database, example: Example, device: str, repeats: int) -> None:
+    """Repeats an example: a write out of bounds kills a process only when the damaged memory is used again."""
+    op = subject(database, example.op)
+    for _ in range(repeats):
+        with suppress(Exception):
+            if not op.caller.disclaimed(call := _beating(op.call(example, device))):
+                oracle.exercise(call, op.checks)
+    gc.collect()
+
+
+def reproduce(
+    database: Database, spec: TargetSpec, example: Example, judgement: Judgement, timeout: float, folder: Path
+) -> tuple[str, str] | None:
+    """Gives the first pytest file for `folder` that does fail, and the call in a line."""
+    op, fault = subject(database, example.op), judgement.fault
+    assert fault
+    writer = reproduction.Writer(op, spec, example, fault, timeout)
+    with TemporaryDirectory(dir=os.environ[SCRATCH]) as scratch:
+        for body in writer.candidates():
+            draft = Path(scratch, "test_draft.py")
+            draft.write_text(writer.source(body, draft.parent), "utf-8")
+            heartbeat()
+            if _fails(draft, fault):
+                return writer.source(body, folder, judgement.message), op.call(example, "cpu").describe()
+    return None
+
+
+def _fails(file: Path, fault: Fault) -> bool:
+    try:
+        runpy.run_path(str(file))[reproduction.TEST]()
+    except Exception as error:
+        if fault.kind == "error":
+            return _signature(oracle.described(error)) == fault.signature
+        return isinstance(error, AssertionError | GradcheckError)
+    return False
+
+
+def _signature(message: str) -> str:
+    return " ".join(re.findall(r"[A-Za-z]{2,}", message.partition("\n")[0])[:12])
+
+
+def _beating(call: Call) -> Call:
+    """Tells the parent that calls still return, so that only a single one that does not counts as a hang."""
+    function: Callable[..., Any] = call.function
+    last = 0.0
+
+    def beating(*args: Any, **kwargs: Any) -> Any:
+        nonlocal last
+        if time.monotonic() - last > _HEARTBEAT:
+            last = time.monotonic()
+            heartbeat()
+        return function(*args, **kwargs)
+
+    return call._replace(function=beating)
+
+
+def _require_working_gpu() -> None:
+    """Ends the process after an illegal access or a failed assertion, since every later call would fail too."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError as error:
+        os.write(2, str(error).partition("\n")[0].encode() + b"\n")
+        os._exit(1)

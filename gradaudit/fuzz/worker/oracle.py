@@ -1,0 +1,132 @@
+"""Judges one call: against finite differences in each claimed derivative, and on a GPU against the CPU."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Literal, NamedTuple
+
+import torch
+
+from gradaudit.check import GradientMismatch, Inconclusive, check_grads
+from gradaudit.check.products import Products
+from gradaudit.ops.checks import CHECKS, NESTINGS, PLAIN_CHECKS
+from gradaudit.ops.samples import Call
+from gradaudit.ops.torch_errors import lacks_derivative
+
+# At a very steep point only full mode's work gives a judgement. The time is better spent on a hundred other examples.
+_MOST_CALLS = 300
+_DEVICE_TOLERANCE = 1e-5  # of a tensor's largest element
+
+
+class Diagnosis(NamedTuple):
+    status: Literal["passed", "rejected", "inconclusive", "mismatch", "error", "devices"]
+    message: str = ""
+    check: str = ""
+
+
+def diagnose(call: Call, checks: Sequence[str], time_limit: float | None = None) -> Diagnosis:
+    try:
+        products = Products(*call)
+    except Exception as error:
+        return Diagnosis("rejected", described(error))
+    doubts, stopped = _against_differences(call, checks, time_limit)
+    if not doubts and not stopped:
+        if not products.has_empty_tensor:
+            return Diagnosis("passed")
+        checks = [check for check in checks if len(NESTINGS[check]) == 1]
+    # The checker takes no derivative where a tensor is empty or not finite, and may stop because a moved input
+    # is refused. Taking each derivative at the point itself tells what is the derivative's own doing.
+    refused = False
+    for check in checks:
+        if isinstance(doubt := doubts.get(check), GradientMismatch):
+            return Diagnosis("mismatch", str(doubt), check)
+        try:
+            products.of(NESTINGS[check])
+        except Exception as error:
+            if check not in PLAIN_CHECKS:  # nobody claimed that it exists
+                refused = True
+            elif lacks_derivative(error):
+                doubts.setdefault(check, error)
+            else:
+                return Diagnosis("error", described(error), check)
+    if not doubts and (refused or not stopped):
+        return Diagnosis("passed")
+    return Diagnosis("inconclusive", described([*doubts.values(), *stopped][0]))
+
+
+def refusal(call: Call) -> Exception | None:
+    """Gives the error with which the op rejects these arguments, if it does."""
+    try:
+        Products(*call)
+    except Exception as error:
+        return error
+    return None
+
+
+def exercise(call: Call, checks: Sequence[str]) -> None:
+    """Takes each derivative once, for its effect on the process."""
+    for check in checks:
+        try:
+            Products(*call).of(NESTINGS[check])
+        except Exception:
+            continue
+
+
+def compare(call: Call, reference: Call, checks: Sequence[str], time_limit: float | None = None) -> Diagnosis:
+    """Tells, for a call that has passed, whether its outputs and first derivatives are those of the reference."""
+    try:
+        before = torch.get_rng_state()
+        ours, theirs = Products(*call), Products(*reference)
+        if not torch.equal(before, torch.get_rng_state()):  # each device has a generator of its own
+            return Diagnosis("passed")
+        wanted = {"": ()} | {check: NESTINGS[check] for check in checks if len(NESTINGS[check]) == 1}
+        pairs = {check: (ours.of(modes), theirs.of(modes)) for check, modes in wanted.items()}
+    except Exception:  # what the reference refuses cannot be compared
+        return Diagnosis("passed")
+    for check, (found, expected) in pairs.items():
+        for a, b in zip(found, expected, strict=False):
+            if difference := _difference(a.detach().cpu(), b.detach().cpu()):
+                if diagnose(reference, checks, time_limit).status != "passed":
+                    return Diagnosis("inconclusive", "The devices differ, but the CPU's result cannot be vouched for.")
+                return Diagnosis("devices", f"CUDA and the CPU differ in {check or 'the output'}: {difference}.", check)
+    return Diagnosis("passed")
+
+
+def _against_differences(
+    call: Call, checks: Sequence[str], time_limit: float | None
+) -> tuple[dict[str, Exception], list[Exception]]:
+    """Finds what did not pass, by check, and other errors. The widest check goes first, since it includes the rest."""
+    doubts: dict[str, Exception] = {}
+    stopped: list[Exception] = []
+    names = {modes: check for check, modes in NESTINGS.items()}
+    settled: set[tuple[str, ...]] = set()
+    for modes in sorted((NESTINGS[check] for check in checks), key=lambda modes: (-len(set(modes)), -len(modes))):
+        options = CHECKS[names[modes]].options
+        # In the order that `check_grads` takes them.
+        included = [n for depth in range(len(modes)) for n in product(options["modes"], repeat=depth + 1)]
+        if modes in settled or any(names[n] in doubts for n in included[: included.index(modes)]):
+            continue
+        try:
+            check_grads(*call, **options, time_limit=time_limit, max_calls=_MOST_CALLS)
+            settled.update(included)
+        except (GradientMismatch, Inconclusive) as doubt:
+            where = doubt.modes if doubt.modes in included else modes
+            doubts[names[where]] = doubt
+            settled.update(included[: included.index(where) + 1])
+        except Exception as error:
+            stopped.append(error)
+            settled.update(n for n in included if len(set(n)) == 2)  # each of these would meet the error again
+    return doubts, stopped
+
+
+def _difference(found: torch.Tensor, expected: torch.Tensor) -> str:
+    if found.shape != expected.shape:
+        return f"the shapes are {list(found.shape)} and {list(expected.shape)}"
+    if not found.numel():
+        return ""
+    gap, size = (found - expected).abs().max().item(), expected.abs().max().item()
+    tolerance = max(_DEVICE_TOLERANCE, 100 * torch.finfo(found.dtype).eps) * max(1.0, size)
+    return f"by {gap:.3g}, on values up to {size:.3g}" if gap > tolerance else ""
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,1 +1,0 @@
-"""Finds and edits markers in source. Never imports torch, and never runs the code that it reads."""

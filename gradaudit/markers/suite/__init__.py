@@ -1,1 +1,0 @@
-"""Markers as pytest and unittest suites write them."""

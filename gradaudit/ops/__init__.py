@@ -1,0 +1,1 @@
+"""Declaring ops, checking one, and turning a list of them into tests."""

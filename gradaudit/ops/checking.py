@@ -1,0 +1,78 @@
+"""Runs one check of one OpInfo over its samples. The scan and the generated tests both come here."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from gradaudit.ops.checks import CHECKS
+from gradaudit.ops.dtypes import LOW_DTYPES
+from gradaudit.ops.opinfo import OpInfo
+from gradaudit.ops.samples import CI_SEED, Call, Make
+from gradaudit.ops.torch_errors import lacks_kernel
+from gradaudit.tensors.binding import Binding
+
+
+class Unchecked(Exception):
+    """No sample could be checked in this precision."""
+
+
+def our_samples(op: OpInfo, device: str, dtype: str, seed: int) -> list[Call]:
+    torch.manual_seed(seed)
+    samples = op.samples(Make(device, getattr(torch, dtype)))
+    return [Call.of(op.function, sample) for sample in samples]
+
+
+def check_op(op: OpInfo, check: str, device: str, dtype: str, *, fast: bool, seed: int = CI_SEED) -> None:
+    """Raises if any sample fails. The exception's message starts with the sample."""
+    calls = our_samples(op, device, dtype, seed)
+    if not calls:
+        raise ValueError(f"{op.name} has no samples for {device} and {dtype}, so nothing was checked.")
+    if dtype in LOW_DTYPES:
+        return check_low_precision(op.name, calls, check)
+    checker, options = getattr(torch.autograd, CHECKS[check].torch_function), CHECKS[check].torch_options
+    nondet_tol = op.cuda_nondet_tol if device == "cuda" else 0.0
+    for index, call in enumerate(calls):
+        with _naming(op.name, index, call):
+            checker(*_bind(call), fast_mode=fast, nondet_tol=nondet_tol, check_grad_dtypes=True, **options)
+
+
+def check_low_precision(name: str, calls: Iterable[Call], check: str) -> None:
+    """Checks the samples, passing over those with no kernel in this dtype or no derivative after rounding."""
+    from gradaudit.check import Inconclusive, check_grads
+
+    checked, why = 0, "it has no samples"
+    for index, call in enumerate(calls):
+        try:
+            with _naming(name, index, call):
+                check_grads(*call, **CHECKS[check].options)
+            checked += 1
+        except Inconclusive as error:
+            why = str(error)
+        except Exception as error:
+            if not lacks_kernel(error):
+                raise
+            why = str(error)
+    if not checked:
+        raise Unchecked(why.partition("\n")[0])
+
+
+@contextmanager
+def _naming(name: str, index: int, call: Call) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        error.args = (f"sample {index}, {name}({call.describe()}): {error}",)
+        raise
+
+
+def _bind(call: Call) -> tuple[Callable[..., Any], tuple[torch.Tensor, ...]]:
+    """Gives a function and its inputs, as torch's checker takes them."""
+    binding = Binding.nested((call.args, call.kwargs))
+
+    def function(*inputs: torch.Tensor) -> Any:
+        args, kwargs = binding.given(inputs)
+        return call.function(*args, **kwargs)
+
+    return function, tuple(binding.tensors)

@@ -1,0 +1,75 @@
+"""The inputs of an op: random tensors, and the calls that hold them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+import torch
+
+from gradaudit.common.errors import require_known
+from gradaudit.ops.dtypes import dtype_name
+from gradaudit.tensors.trees import map_tensors
+
+CI_SEED = 0
+
+Layout = Literal["contiguous", "noncontiguous", "channels_last"]
+
+
+@dataclass(frozen=True)
+class Make:
+    """Makes the random tensors of one case, on its device and in its dtype."""
+
+    device: str
+    dtype: torch.dtype
+
+    def __call__(
+        self,
+        *shape: int,
+        low: float = -1.0,
+        high: float = 1.0,
+        layout: Layout = "contiguous",
+        dtype: torch.dtype | None = None,
+        requires_grad: bool = True,
+    ) -> torch.Tensor:
+        require_known("layout", [layout], get_args(Layout))
+        tensor = torch.testing.make_tensor(
+            shape,
+            low=low,
+            high=high,
+            dtype=dtype or self.dtype,
+            device=self.device,
+            noncontiguous=layout == "noncontiguous",
+        )
+        if layout == "channels_last":
+            tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+        return tensor.requires_grad_(requires_grad and (tensor.is_floating_point() or tensor.is_complex()))
+
+
+class SampleInput:
+    """The arguments of one call: `SampleInput(x, 2, dim=0)`, or with `args=` and `kwargs=` as in torch."""
+
+    def __init__(self, input: Any, *args: Any, **kwargs: Any) -> None:
+        if not args and kwargs.keys() <= {"args", "kwargs"}:
+            args, kwargs = tuple(kwargs.get("args", ())), dict(kwargs.get("kwargs", {}))
+        self.input, self.args, self.kwargs = input, args, kwargs
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], sample: SampleInput) -> "Call":
+        return cls(function, (sample.input, *sample.args), sample.kwargs)
+
+    def describe(self) -> str:
+        def show(value: Any) -> str:
+            shown = map_tensors(value, lambda tensor: _Shape(f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"))
+            return repr(shown)
+
+        return ", ".join([*map(show, self.args), *(f"{key}={show(value)}" for key, value in self.kwargs.items())])
+
+
+class _Shape(str):
+    __repr__ = str.__str__

@@ -1,1 +1,0 @@
-"""Results for people: tables, markdown, the terminal and the chart."""

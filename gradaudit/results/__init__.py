@@ -1,1 +1,0 @@
-"""The records that a scan produces, and the versioned file that holds them."""

@@ -1,0 +1,78 @@
+"""Adds up results from several scans of the same code."""
+
+import re
+
+from msgspec.structs import replace
+
+from gradaudit.common.errors import InputError
+from gradaudit.scan.records import MarkerRow, Results, Shard
+from gradaudit.source.parsed import Span
+
+
+def mismatch(a: Results, b: Results) -> str:
+    """Says why two sets of results are not about the same code; empty if they are."""
+    if a.torch != b.torch:
+        return f"they come from different torch releases, {a.torch} and {b.torch}"
+    shared = a.sources.keys() & b.sources.keys()
+    if a.kind != b.kind or not shared or len({_database(a), _database(b)} - {None}) > 1:
+        return f"they come from different targets, {a.target.name} and {b.target.name}"
+    if changed := sorted(path for path in shared if a.sources[path] != b.sources[path]):
+        return f"they come from different sources: {changed[0]} differs"
+    return ""
+
+
+def _database(results: Results) -> tuple[str, ...] | None:
+    """Names the module and the list, however their path was spelt. Two lists may give one name to different ops."""
+    found = re.search(r"(\w+?)(?:\.py)?:(\w+)$", results.target.name)
+    return found.groups() if found else None
+
+
+def merge(files: dict[str, Results]) -> Results:
+    """Merges them, and keeps every measurement: deciding takes the worst. The first file gives the policy."""
+    named = list(files.items())
+    for index, (name, results) in enumerate(named):
+        for earlier_name, earlier in named[:index]:
+            if why := mismatch(earlier, results):
+                raise InputError(f"Cannot merge {earlier_name} and {name}: {why}.")
+    parts = list(files.values())
+    first = parts[0]
+    devices = first.target_kind.merged_ci_devices([part.policy.ci_devices for part in parts])
+    return replace(
+        first,
+        policy=replace(first.policy, ci_devices=devices),
+        sources={path: sha for part in parts for path, sha in part.sources.items()},
+        commands=tuple(dict.fromkeys(command for part in parts for command in part.commands)),
+        complete=all(part.complete for part in parts),
+        shards=tuple(sorted({shard for part in parts for shard in part.shards})),
+        problems=tuple(dict.fromkeys(problem for part in parts for problem in part.problems)),
+        environments={key: value for part in parts for key, value in part.environments.items()},
+        markers=merge_markers([marker for part in parts for marker in part.markers]),
+    ).with_measurements([row for part in parts[1:] for row in part.cases])
+
+
+def merge_markers(markers: list[MarkerRow]) -> list[MarkerRow]:
+    """Lets each marker cover whatever any machine saw it cover: a GPU machine may collect more."""
+    merged: dict[tuple[str, Span], MarkerRow] = {}
+    for marker in markers:
+        first = merged.setdefault(marker.key, marker)
+        if first is marker or not marker.covers:
+            continue
+        if not first.covers:
+            first = marker
+        covers = first.covers | marker.covers
+        axes = first.axes if first.axes == marker.axes else ()
+        merged[marker.key] = replace(
+            first,
+            covers=covers if axes else dict.fromkeys(covers, ()),
+            axes=axes,
+            gradients=first.gradients or marker.gradients,
+            obstacle=first.obstacle or marker.obstacle,
+            in_scope=first.in_scope or marker.in_scope,
+        )
+    return list(merged.values())
+
+
+def missing_shards(results: Results) -> list[str]:
+    splits = sorted({(shard.split, shard.count) for shard in results.shards})
+    here = set(results.shards)
+    return [f"{i}/{n}" for split, n in splits for i in range(1, n + 1) if Shard(split, i, n) not in here]

@@ -1,0 +1,1 @@
+"""A scan's results for people: tables, sentences, markdown, the terminal and the chart."""

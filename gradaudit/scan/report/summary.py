@@ -1,0 +1,57 @@
+"""What the terminal shows at the end of a scan."""
+
+from pathlib import Path
+
+from gradaudit.common.records import Outcome
+from gradaudit.common.words import count
+from gradaudit.render import terminal
+from gradaudit.render.table import Table
+from gradaudit.scan import output
+from gradaudit.scan.conclude import Conclusion
+from gradaudit.scan.records import Verdict
+from gradaudit.scan.report import wording
+from gradaudit.scan.report.tables import Tables
+
+_COLOURS = {
+    "broken": "bold red",
+    "remove": "green",
+    "narrow": "green",
+    "switch": "cyan",
+    "unproven": "yellow",
+}
+
+
+def show(conclusion: Conclusion, out: Path, applied: bool) -> None:
+    tables = Tables(conclusion.results, conclusion.evidence)
+    measured = sum(row.outcome is not Outcome.NOT_RUN for row in conclusion.results.cases)
+    if not conclusion.decided or (
+        measured <= terminal.MOST_ROWS and conclusion.results.target_kind.reporting.times_in_terminal
+    ):
+        for table in tables.times():
+            terminal.show(table)
+    _show_markers(tables.markers(conclusion.decided))
+    terminal.show(tables.failures(), 20)
+    terminal.show(tables.empty_passes(), 10)
+    for problem in conclusion.results.problems:
+        terminal.say(f"Could not collect {problem}", "yellow")
+    for sentence in wording.headline(conclusion):
+        terminal.say(sentence, "bold")
+    if applied:
+        terminal.say(f"Applied the patch to {count(len(conclusion.unskip), 'file')}.")
+    terminal.say(f"The report is {out / output.REPORT}")
+    if (out / output.CHART).exists():
+        terminal.say(f"The chart is {out / output.CHART}")
+    terminal.show_steps(wording.next_steps(conclusion, out, applied))
+
+
+def _show_markers(table: Table) -> None:
+    """Shows the table narrower than in the report: no folders and no reasons, and the notes below."""
+    rows = [[verdict, place.rpartition("/")[2], on, *figures] for verdict, place, on, _, *figures, _ in table.rows]
+    header = [name.removeprefix("Worst, ") for name in table.header if name not in ("Reason", "Note")]
+    terminal.show(Table(table.title, header, rows, numbers_from=3, styles=_COLOURS))
+    noted = zip(rows, table.rows[: terminal.MOST_ROWS], strict=False)
+    notes = [f"{row[1]}: {whole[-1]}" for row, whole in noted if whole[-1] and row[0] != Verdict.BROKEN]
+    for line in notes:
+        terminal.say(line)
+    if notes:
+        terminal.say()

@@ -1,0 +1,1 @@
+"""The scan's side of a worker. `timing` and `alarm` import torch."""

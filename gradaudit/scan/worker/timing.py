@@ -1,0 +1,100 @@
+"""Warms a worker up, and times one run of a case."""
+
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from gradaudit.check.intercept import intercept
+from gradaudit.common import clock
+from gradaudit.common.files import site_packages
+from gradaudit.common.records import Ending, Environment, Outcome, storable
+from gradaudit.scan.records import Engine, Measurement, Run, unmeasured
+from gradaudit.scan.worker.alarm import Alarm, Paced
+from gradaudit.targets.endings import ending_of
+from gradaudit.targets.interface import Target
+from gradaudit.targets.records import Case
+from gradaudit.workers.hardware import environment
+
+
+def warm(target: Target) -> None:
+    """Pays what the first check in any process pays. Rarer imports are learnt from the cases that make them."""
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.enable_grad():
+        warnings.simplefilter("ignore")
+        for engine in Engine:
+            prepare(target, engine)
+        if torch.cuda.is_available():
+            _load_cuda_libraries()
+        target.warm()
+
+
+def prepare(target: Target, engine: Engine) -> Environment:
+    """Runs a tiny check, since a fresh fork has to fault in each page that it uses. That is no cost of the case."""
+    x = torch.ones(1, dtype=torch.float64, device="cpu", requires_grad=True)
+    with torch.enable_grad(), intercept(ours=engine is Engine.GRADAUDIT):
+        torch.autograd.gradcheck(torch.sin, x)
+    return environment(target)
+
+
+def _load_cuda_libraries() -> None:
+    x = torch.eye(2, dtype=torch.float64, device="cuda", requires_grad=True)
+    image = x[None, None]
+    outputs = [
+        x @ x,
+        torch.fft.fft(x).real,
+        torch.linalg.svdvals(x),
+        torch.linalg.inv(x),
+        torch.conv2d(image, image),
+    ]
+    torch.autograd.gradgradcheck(torch.square, torch.fft.fft(x))
+    torch.stack([output.sum() for output in outputs]).sum().backward()
+
+
+def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> Run:
+    loaded = set(sys.modules)
+    row = _time(target, case, engine, repeat, limit)
+    new = {name: module for name, module in sys.modules.copy().items() if name not in loaded}
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in new.items()}
+    libraries = [name for name, file in files.items() if isinstance(file, str) and site_packages(Path(file))]
+    own = target.project.modules({name: new[name] for name in new.keys() - libraries})
+    return Run(row, libraries, target.project.hashes(set(own)))
+
+
+def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> Measurement:
+    """Times the case, and stops Python code at the limit. Native code is the parent's to kill."""
+    _synchronize()
+    alarm = Alarm()
+    with intercept(ours=engine is Engine.GRADAUDIT, pace=partial(Paced, forecast=alarm.forecast)) as counts:
+        start = clock.now()
+        try:
+            try:
+                alarm.set(limit)
+                ending = target.run(case, repeat)
+                _synchronize()
+            finally:
+                alarm.armed = False
+        except BaseException as error:
+            ending = ending_of(error)
+        seconds = round(clock.now() - start, 6)
+        clock.cancel_alarm()
+    if alarm.may_have_caused(ending):
+        ending, seconds = Ending(Outcome.TIMEOUT), limit
+    return replace(
+        unmeasured(case),
+        engine=engine,
+        outcome=ending.outcome,
+        cause=ending.cause,
+        message=storable(ending.message),
+        seconds=(seconds,),
+        full_checks=counts.full,
+        fast_checks=counts.fast,
+        zero_checks=counts.zero,
+    )
+
+
+def _synchronize() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()

@@ -1,0 +1,116 @@
+"""What every kind of target answers: as a `Kind` in the command's own process, and as a `Target` in a worker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from gradaudit.common.records import Ending
+from gradaudit.source.patch import Changes
+from gradaudit.source.users import Users
+from gradaudit.targets.project import Project
+from gradaudit.targets.records import Case, Inventory, Marker, State, TargetSpec
+from gradaudit.targets.selection import Selection
+from gradaudit.workers.serving import Loading
+
+
+class Target(Protocol):
+    """A loaded target."""
+
+    project: Project
+
+    def inventory(self, dtypes: tuple[str, ...]) -> Inventory:
+        """Lists every case and marker. `dtypes` asks for the cases of low precisions as well."""
+
+    def states(self) -> dict[str, State]:
+        """Tells what an ordinary run does with each case."""
+
+    def warm(self) -> None:
+        """Pays the first-use costs that belong to no case."""
+
+    def run(self, case: Case, repeat: int) -> Ending:
+        """Runs a case with its time markers lifted, and may raise what it raises. Only run 0 has CI's seed."""
+
+
+Action = Literal["remove", "narrow", "switch"]
+
+
+class Order(NamedTuple):
+    """What a patch is to do with one marker."""
+
+    marker: Marker
+    action: Action
+    held: Mapping[str, list[str]]  # for "narrow": by axis, the values that it still names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting:
+    """What reports say and show about a kind of target. An empty sentence is left out."""
+
+    scope: str  # what the verdicts cover, on the {devices}
+    after_no_marker: str = ""
+    after_failures: str = ""
+    still_fast: str = ""  # that a {count} of the freed cases ask for fast mode
+    times_in_terminal: bool  # beside the verdicts
+    empty_passes: bool  # whether a pass with no check, or on a Jacobian of zeros, is worth a mention
+
+
+class Kind(ABC):
+    """A kind of target. It imports no torch."""
+
+    name: str  # in results.json
+    reporting: Reporting
+    reuses_workers: bool  # whether a worker that cannot be forked may go on to another case
+    has_switch_patch: bool
+
+    @abstractmethod
+    def accepts(self, spec: TargetSpec) -> bool:
+        """Whether the target's name has this kind's form."""
+
+    @abstractmethod
+    def path(self, spec: TargetSpec) -> str | None:
+        """Gives the file or folder that the target's name holds, if any."""
+
+    @abstractmethod
+    def validate(self, spec: TargetSpec) -> None:
+        """Refuses what can be refused before torch is imported."""
+
+    @abstractmethod
+    def validate_filters(self, selection: Selection) -> None:
+        """Refuses filters that mean nothing for this kind."""
+
+    @abstractmethod
+    def loading(self, spec: TargetSpec, case: Case | None = None) -> Loading[Target]:
+        """Says how to load the target in order to run this case or, with none, to list its cases."""
+
+    @abstractmethod
+    def ordinary_loading(self, spec: TargetSpec, patch: Changes) -> Loading[Target]:
+        """Says how to load the target with its markers in force, as this patch leaves them."""
+
+    @abstractmethod
+    def default_ci_devices(self, cases: Collection[Case]) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def merged_ci_devices(self, of_each_scan: Sequence[tuple[str, ...]]) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def twin(self, case: Case, device: str) -> str | None:
+        """Gives the id that the case has on a device which the inventory left out, if it would run there."""
+
+    @abstractmethod
+    def node_id(self, case: Case) -> str | None:
+        """Gives the pytest node id by which CI logs name the case, if it has one of its own."""
+
+    @abstractmethod
+    def rewrite(
+        self, files: Mapping[str, bytes], orders: Iterable[Order], needed: Callable[[str, str], bool]
+    ) -> Changes:
+        """Carries out the orders. `needed` says whether a file must keep an import."""
+
+    @abstractmethod
+    def describe_held(self, held: Mapping[str, list[str]], cases: Sequence[str]) -> str:
+        """Says what a narrowed marker stays on, given the values that it names and the cases that those hold."""
+
+    def switch_obstacle(self, users: Users) -> str:
+        """Says why this project can have no `switch.patch`, if it cannot."""
+        return ""

@@ -1,0 +1,35 @@
+"""The kinds of target, and which of them a name stands for."""
+
+from pathlib import Path
+
+from gradaudit.common.errors import InputError, correction
+from gradaudit.targets.database.aliases import ALIASES
+from gradaudit.targets.database.kind import OUR_OPINFOS, TORCH_OPINFOS
+from gradaudit.targets.interface import Kind
+from gradaudit.targets.records import TargetSpec
+from gradaudit.targets.suite.kind import SUITE
+
+# A name goes to the first that accepts it. Once loaded, a target gives its own kind in its inventory.
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (OUR_OPINFOS, TORCH_OPINFOS, SUITE)}
+
+
+def kind_of(spec: TargetSpec) -> Kind:
+    """Finds the kind that can load the target, and refuses a target that none can."""
+    if "::" in spec.name:
+        raise InputError(f"Give the file as the target, and choose tests with --ops '{spec.name}*'.")
+    kind = next(kind for kind in KINDS.values() if kind.accepts(spec))
+    path = kind.path(spec)
+    if path is not None and not Path(spec.cwd, path).exists():
+        raise InputError(
+            f"Unknown target {spec.name!r}.{correction(spec.name, ALIASES)} There is no {path}. "
+            "Give torch, module:name, file.py:name or a pytest suite's path."
+        )
+    kind.validate(spec)
+    return kind
+
+
+def require_database(spec: TargetSpec) -> None:
+    """Refuses any target but a list of ops."""
+    kind_of(spec)
+    if not OUR_OPINFOS.accepts(spec):
+        raise InputError(f"{spec.name} is a path, and this command needs ops. Give torch, module:name or file.py:name.")

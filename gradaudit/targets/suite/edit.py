@@ -1,0 +1,154 @@
+"""Removes a suite's markers, moves them to fewer tests, or swaps them for our mark."""
+
+import ast
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+
+from gradaudit.source.parsed import Edit, Node, Source, span
+from gradaudit.source.reasons import About, classify
+from gradaudit.source.removal import reason_comment, remove
+from gradaudit.source.resolve import name_of
+from gradaudit.source.rewrite import Sources
+from gradaudit.targets.interface import Order
+from gradaudit.targets.suite.find import Function, function_of, param_of, scope_of, shares_line, statement_of
+from gradaudit.targets.suite.parameters import add_marks, parameter_lists, unwrap
+
+METHOD = "method"
+PARAMETER = "parameter "
+
+
+def edits(sources: Sources, orders: Iterable[Order]) -> dict[str, list[Edit]]:
+    editors: dict[str, Editor] = {}
+    for marker, action, held in orders:
+        editor = editors.setdefault(marker.file, Editor(sources[marker.file]))
+        node = editor.source.by_span[marker.span]
+        if action == "narrow":
+            editor.narrow(node, held)
+        elif action == "switch":
+            editor.switch(node)
+        else:
+            editor.remove(node)
+    return {file: editor.edits() for file, editor in editors.items()}
+
+
+def calls_torch_directly(source: Source, pin: ast.keyword) -> bool:
+    """Whether the pin can simply go. A wrapper may default to fast mode, so there it becomes False."""
+    call = source.parents[pin]
+    return isinstance(call, ast.Call) and name_of(source, call).startswith("torch.autograd.")
+
+
+def functions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function]]:
+    """Lists the functions and methods within a module or class, by their names from there."""
+    for node in getattr(scope, "body", ()):
+        if isinstance(node, Function):
+            yield prefix + node.name, node
+        elif isinstance(node, ast.ClassDef):
+            yield from functions(node, f"{prefix}{node.name}.")
+
+
+@dataclass
+class Editor:
+    """Collects the changes to one file, because several markers may land on one test."""
+
+    source: Source
+    _gone: list[Node] = field(default_factory=list)
+    _comment_stays: list[Node] = field(default_factory=list)
+    _edits: list[Edit] = field(default_factory=list)
+    _on_params: dict[tuple[ast.expr, bool], list[str]] = field(default_factory=dict)
+
+    def edits(self) -> list[Edit]:
+        source, marked = self.source, {element for element, _ in self._on_params}
+        params = [e for key, marks in self._on_params.items() for e in add_marks(source, *key, marks, self._pytest)]
+        unmarked = (node for node in self._gone if marked.isdisjoint(source.ancestors(node)))
+        bare = {node: edits for node in unmarked if (edits := unwrap(source, node))}
+        gone = remove(self.source, [node for node in self._gone if node not in bare], self._comment_stays)
+        return [*gone, *chain.from_iterable(bare.values()), *params, *self._edits]
+
+    def remove(self, node: Node) -> None:
+        self._edits += self._comment_after(node)
+        if (param := param_of(self.source, node)) and classify(self.source.comments(param)) is About.TIME:
+            self._edits += [reason_comment(self.source, self.source.comment_owner(param)), *self._comment_after(param)]
+        if isinstance(node, ast.keyword):
+            statement = statement_of(self.source, node)
+            self._edits.append(reason_comment(self.source, statement.lineno))
+            self._edits += [*self._comment_after(statement, start=True), *self._comment_after(statement)]
+            if not calls_torch_directly(self.source, node):
+                self._replace(node.value, "False")
+                self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))
+                return
+        self._gone.append(node)
+
+    def narrow(self, node: Node, held: Mapping[str, list[str]]) -> None:
+        ((axis, values),) = held.items()
+        parent = self.source.parents[node]
+        scope = parent if hasattr(parent, "decorator_list") else scope_of(self.source, node)
+        mark = self.source.code(node)
+        self._gone.append(node)
+        if axis == METHOD:
+            comment = reason_comment(self.source, self.source.comment_owner(node))
+            lines = textwrap.dedent(self.source.text[comment.start : comment.end]).splitlines()
+            named = dict(functions(scope))
+            mark += "".join(self.source.text[edit.start : edit.end] for edit in self._comment_after(node))
+            for value in values:
+                self._decorate(named[value], mark, lines)
+        else:
+            assert isinstance(scope, Function)
+            names = axis.removeprefix(PARAMETER)
+            if isinstance(node, ast.Attribute) and name_of(self.source, node) == "pytest.mark.skip":
+                mark += f"(reason={json.dumps(self.source.comments(node), ensure_ascii=False)})"  # it was a comment
+            else:
+                self._comment_stays.append(node)
+            for value in values:
+                element = parameter_lists(self.source, scope)[names][int(value)]
+                self._on_params.setdefault((element, "," in names), []).append(mark)
+
+    def switch(self, node: Node) -> None:
+        mark = f"{self._pytest()}.mark.gradaudit"
+        parent = self.source.parents[node]
+        if isinstance(node, ast.keyword | ast.Raise | ast.If) or isinstance(parent, ast.Expr):
+            function = function_of(self.source, node)
+            assert function
+            self.remove(node)
+            self._decorate(function, mark, [])
+        else:
+            self._replace(node, mark)
+            self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))
+            self._edits += self._comment_after(node)
+
+    def _replace(self, node: Node, code: str) -> None:
+        self._edits.append(Edit(self.source.start(node), self.source.end(node), code))
+
+    def _comment_after(self, node: Node, *, start: bool = False) -> list[Edit]:
+        """Deletes a comment that only says that something is slow, unless another marker on the line may need it."""
+        source = self.source
+        line, offset = (node.lineno, source.start(node)) if start else (span(node)[2], source.end(node))
+        about_time = classify(source.comment_after(offset)) is About.TIME
+        return [source.trailing_comment(offset)] if about_time and not shares_line(source, line) else []
+
+    def _decorate(self, function: Function, mark: str, comment: list[str]) -> None:
+        if any(self.source.code(d) == mark.partition("#")[0].strip() for d in function.decorator_list):
+            return
+        # pytest's marks go directly on the function, under any wrapper, and away from others' comments.
+        line = function.lineno
+        indent, newline = self.source.indent(line), self.source.newline(line)
+        start = self.source.starts[line - 1]
+        self._edits.append(Edit(start, start, "".join(f"{indent}{text}{newline}" for text in [*comment, f"@{mark}"])))
+
+    def _pytest(self) -> str:
+        """Gives the file's name for pytest, which is imported if need be."""
+        body = self.source.tree.body
+        for statement in body:
+            for alias in statement.names if isinstance(statement, ast.Import) else ():
+                if alias.name == "pytest":
+                    return alias.asname or "pytest"
+        imports = [
+            s for s in body if isinstance(s, ast.Import | ast.ImportFrom) and getattr(s, "module", "") != "__future__"
+        ]
+        first = imports[0] if imports else next(s for s in body if not isinstance(s, ast.Expr | ast.ImportFrom))
+        line = min([first.lineno, *(d.lineno for d in getattr(first, "decorator_list", ()))])
+        start = self.source.starts[line - 1]
+        self._edits.append(Edit(start, start, f"import pytest{self.source.newline(line)}"))
+        return "pytest"
