@@ -33,7 +33,7 @@ def scan(folder, size):
 def suite(folder, size):
     test = "@pytest.mark.parametrize('n', range(10))\ndef test_{}(n):\n    torch.autograd.gradcheck(abs, n)\n"
     for file in range(size // 500):
-        tests = ("@pytest.mark.slow\n" * (n % 10 == 0) + test.format(n) for n in range(50))
+        tests = (("" if n % 10 else "@pytest.mark.slow\n") + test.format(n) for n in range(50))
         (folder / f"test_{file}.py").write_text("import pytest, torch\n" + "".join(tests))
     (folder / "pytest.ini").write_text("[pytest]\nmarkers = slow\n")
     return ["list", "."]

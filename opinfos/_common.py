@@ -17,17 +17,17 @@ Samples = Callable[[Make], Iterator[SampleInput]]
 
 
 def in_dims(dims: int, samples: Callable[[Make, int], Iterator[SampleInput]]) -> Samples:
-    """Fix the number of spatial dimensions."""
+    """Fixes the number of spatial dimensions."""
     return lambda make: samples(make, dims)
 
 
 def along_last(dims: int, last: int, *, others: int) -> tuple[int, ...]:
-    """A size per dimension. Only the last is large, which keeps 3-D samples cheap and shows swapped axes."""
+    """Gives a size per dimension. Only the last is large, which keeps 3-D samples cheap and shows swapped axes."""
     return (*[others] * (dims - 1), last)
 
 
 def distinct(make: Make, *shape: int, layout: Layout = "contiguous") -> torch.Tensor:
-    """Evenly spaced values in random order: no maximum is tied and no variance is near zero."""
+    """Spaces values evenly, in random order: no maximum is tied and no variance is near zero."""
     tensor = make(*shape, layout=layout)
     count = tensor.numel()
     tensor.detach().copy_(torch.linspace(-1, 1, count)[torch.randperm(count)].view(shape))

@@ -29,7 +29,7 @@ _SIGNALS: dict[int, list[Shape]] = {
 
 
 def _grids(sample: Callable[..., SampleInput], **axes: Sequence[object]) -> list[Grid]:
-    """The short grid is the first value on each axis."""
+    """Makes both grids. The short one has the first value on each axis."""
     return [Grid("short", sample, {name: values[:1] for name, values in axes.items()}), Grid("long", sample, axes)]
 
 
@@ -69,7 +69,7 @@ def maxima(dims: int) -> list[Grid]:
 
 
 def _filtered(make: Make, shape: Shape, kernel: int, stride: int) -> SampleInput:
-    """As many channels out as in, so that the same filters serve a transposed convolution."""
+    """Makes as many channels out as in, so that the same filters serve a transposed convolution."""
     channels, sides = shape[1], [kernel] * (len(shape) - 2)
     return SampleInput(make(*shape), make(channels, channels, *sides), make(channels), stride=stride)
 

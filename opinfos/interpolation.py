@@ -12,7 +12,7 @@ from opinfos.strategies import drawn
 
 
 def pixels(mode: str) -> Samples:
-    """For the modes that copy or average whole pixels, which work in any dimension."""
+    """Gives samples for the modes that copy or average whole pixels, which work in any dimension."""
 
     def samples(make: Make) -> Iterator[SampleInput]:
         sample = partial(SampleInput, mode=mode)
@@ -25,7 +25,7 @@ def pixels(mode: str) -> Samples:
 
 
 def blended(mode: str, dims: int, *, antialias: bool = False) -> Samples:
-    """For the modes that weigh neighbours, each of which has one dimension."""
+    """Gives samples for the modes that weigh neighbours, each of which has one dimension."""
 
     def samples(make: Make) -> Iterator[SampleInput]:
         sample, along = partial(SampleInput, mode=mode, antialias=antialias), partial(along_last, dims)

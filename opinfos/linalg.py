@@ -12,7 +12,7 @@ from opinfos.strategies import drawn
 
 
 def dominant(make: Make, *shape: int, layout: Layout = "contiguous") -> torch.Tensor:
-    """Noise of norm under 1/2 around diag(1, 2, ...): the singular values stay apart, and away from zero."""
+    """Puts noise of norm under 1/2 around diag(1, 2, ...): the singular values stay apart, and away from zero."""
     matrix = make(*shape, low=-0.1, high=0.1, layout=layout)
     matrix.detach().diagonal(dim1=-2, dim2=-1).add_(torch.arange(1, min(shape[-2:]) + 1, device=make.device))
     return matrix

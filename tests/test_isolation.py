@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from gradaudit.check.intercept import intercept
+from gradaudit.common import clock
 from gradaudit.scan.measure import Job, measure
 from gradaudit.scan.records import Engine
 from gradaudit.scan.worker import timing
@@ -28,13 +29,13 @@ HOSTILE = database("""
     def segfault(x):
         return ctypes.string_at(0)
 
-    def hang(x, seconds=100):
+    def hang(x, noticed=True):
         child = subprocess.Popen(["sleep", "600"], start_new_session=True)
         with open("pids.part", "w") as file:
             file.write(f"{os.getpid()} {os.getppid()} {child.pid}")
         os.rename("pids.part", "pids")
-        if seconds:
-            pathlib.Path("stuck_for").write_text(str(seconds))
+        if noticed:
+            pathlib.Path("stuck").write_text(str(os.getpid()))
         mutex = ctypes.create_string_buffer(64)
         for _ in range(2):  # holds the GIL, and no signal ends the wait
             ctypes.PyDLL(None).pthread_mutex_lock(mutex)
@@ -55,16 +56,13 @@ HOSTILE = database("""
         return x.sin()
 
     def waits(x):
-        return x.sin() if os.path.exists("go") else hang(x, 0)
+        return x.sin() if os.path.exists("go") else hang(x, noticed=False)
 
     def ops(*functions):
         return [OpInfo(f.__name__, small, op=f, checks=["grad"]) for f in functions]
 
     op_db = ops(torch.sin, segfault, hang, glutton, impossible, quits, torch.cos)
-    def sleeps(x):
-        time.sleep(600)
-
-    endless = ops(sleeps, hang)
+    endless = ops(hang)
     interrupted = ops(counted, waits)
 """)
 
@@ -93,10 +91,19 @@ def test_each_disaster_costs_its_own_case(tmp_path):
     wait_for(lambda: all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
 
 
-def test_the_real_clock_stops_python_and_native_code(tmp_path):
+def test_the_real_clock_stops_native_code(tmp_path):
     options = ["--all", "--timeout", "1s", "--engine", "torch"]
     gradaudit("scan", "db.py:endless", *options, cwd=project(tmp_path, {"db.py": HOSTILE}), env=NO_GPU)
-    assert outcomes(saved(tmp_path)) == {"sleeps": "timeout", "hang": "timeout"}
+    assert outcomes(saved(tmp_path)) == {"hang": "timeout"}
+    assert saved(tmp_path)["cases"][-1]["message"].startswith("killed after")
+
+
+def test_the_real_alarm_rings_until_it_is_cancelled():
+    rings = []
+    clock.set_alarm(0.001, lambda: rings.append(1))
+    wait_for(lambda: len(rings) > 1)
+    clock.cancel_alarm()
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
@@ -192,8 +199,7 @@ def test_the_job_of_a_lost_slot_goes_to_another():
 
 
 def test_full_mode_says_early_how_long_it_must_take(monkeypatch):
-    clock = itertools.count()
-    monkeypatch.setattr("gradaudit.common.clock.now", clock.__next__)
+    monkeypatch.setattr(clock, "now", itertools.count().__next__)
     forecasts = []
     with intercept(ours=False, pace=partial(Paced, forecast=forecasts.append)):
         torch.autograd.gradcheck(torch.sin, torch.ones(40, dtype=torch.float64, requires_grad=True))

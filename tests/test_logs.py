@@ -56,7 +56,7 @@ def test_the_log_of_2021_gives_the_table_of_its_pull_request(tmp_path):
         codecs.BOM_UTF8 + LOG_2021,
         LOG_2021.replace(b" ", "\xa0".encode()),
         LOG_2021.replace(b"ok", b"\x1b[32mok\x1b[0m").replace(b"test_fn", b"\x1b[1mtest_fn"),
-        b"{ <Run 7> \xff\n" + b"x" * 200_000 + b"\n" + LOG_2021 + b"Ending 17 tests in 6.9s\n\nFAILED (errors=1)\n",
+        b"{ <Run 7> \xff\n" + b"x" * 200_000 + b"\n" + LOG_2021 + b"Ran 17 tests in 6.9s\n\nFAILED (errors=1)\n",
         LOG_2021.replace(b"... ok", b"... a.py:1: UserWarning: careful\n  warn()\n Jun 22 06:23:13 ok"),
     ],
     ids=["CRLF", "BOM", "from a browser", "colours", "other lines", "warnings"],

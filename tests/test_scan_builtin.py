@@ -42,6 +42,11 @@ def test_the_marker_is_shared_by_exactly_the_fft_ops_or_has_gone_from_all():
     assert marked in ({op.name for op in op_db if op.name.startswith("fft.")}, set())
 
 
+def test_the_patch_in_the_reports_is_current(checkout):
+    git("apply", "--include", SPECTRAL, ROOT / "reports/opinfos/unskip.patch", cwd=checkout)
+    assert "SLOW_GRADGRAD" not in (checkout / SPECTRAL).read_text()
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_patches_a_checkout(checkout, tmp_path, source):
     pip = [sys.executable, "-m", "pip", "-q"]

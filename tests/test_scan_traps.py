@@ -266,7 +266,7 @@ def test_both_patches_together_leave_every_needed_import(scanned):
 @pytest.mark.parametrize("engine", ["torch", "gradaudit"])
 def test_a_failure_before_a_slow_teardown_is_not_taken_for_slowness(tmp_path, engine):
     tests = """
-        import time, pytest, torch
+        import time, unittest, pytest, torch
         from kit import slow, x
 
         @pytest.fixture
@@ -283,6 +283,12 @@ def test_a_failure_before_a_slow_teardown_is_not_taken_for_slowness(tmp_path, en
         @slow
         def test_asserts(lingers): assert wrong(raise_exception=False)
 
+        class TestUnit(unittest.TestCase):
+            def tearDown(self): time.sleep(600)
+
+            @slow
+            def test_asserts(self): self.assertTrue(wrong(raise_exception=False))
+
         @slow
         def test_fails_when_interrupted():
             try:
@@ -297,6 +303,8 @@ def test_a_failure_before_a_slow_teardown_is_not_taken_for_slowness(tmp_path, en
     assert found == {
         "test_raises": ("fail", "wrong_gradient"),
         "test_asserts": ("fail", None),
+        # Before 3.11, unittest keeps a failure to itself until after tearDown.
+        "TestUnit::test_asserts": ("fail" if sys.version_info >= (3, 11) else "timeout", None),
         "test_fails_when_interrupted": ("timeout", None),
     }
 

@@ -26,6 +26,14 @@ def test_finding_and_mapping_reach_the_same_tensors():
     assert mapped[0].b == 1 and type(mapped[2]) is torch.Size
 
 
+def test_results_are_found_in_subclasses_of_containers():
+    class Output(dict):
+        pass
+
+    x = torch.ones(1)
+    assert trees.tensors_returned((Output(y=[x]), torch.Size([2]))) == [x]
+
+
 def test_a_tensor_that_is_given_twice_stays_one():
     x, constant, new = torch.ones(1, requires_grad=True), torch.ones(1), torch.zeros(1)
     binding = Binding.nested([x, {"c": constant, "x": x}])

@@ -49,7 +49,9 @@ def fuzz(spec: TargetSpec, options: Options) -> int:
     command = f"{options.command} --seed {seed}" if options.seed is None else options.command
     loading = DatabaseLoading(spec)
     recipe = Recipe(loading, examples.warm)
-    settings = Settings(spec, recipe, budget, options.timeout, options.memory, out.absolute() / REPRODUCTIONS)
+    settings = Settings(
+        spec, recipe, budget, timeout=options.timeout, memory=options.memory, folder=out.absolute() / REPRODUCTIONS
+    )
 
     def save() -> Results:
         record = Results(

@@ -17,11 +17,11 @@ from gradaudit.scan.records import Results, Verdict
 from gradaudit.scan.trial import objections
 from gradaudit.source.patch import Changes, touch
 from gradaudit.source.users import Users
-from gradaudit.targets.interface import Action, Order
+from gradaudit.targets.interface import EditAction, Order
 from gradaudit.targets.records import TargetSpec
 from gradaudit.workers.slots import LocalSlot
 
-_ACTIONS: dict[Verdict, Action] = {Verdict.REMOVE: "remove", Verdict.NARROW: "narrow", Verdict.SWITCH: "switch"}
+_ACTIONS: dict[Verdict, EditAction] = {Verdict.REMOVE: "remove", Verdict.NARROW: "narrow", Verdict.SWITCH: "switch"}
 _CLASH = "no patch yet, since unskip.patch edits the next line; apply that, and scan again"
 
 
@@ -52,7 +52,9 @@ def conclude(results: Results, slot: LocalSlot) -> Conclusion:
     evidence = Evidence(results.cases, results.policy.budget)
     root, files = _find_sources(results)
     if root is None:
-        return Conclusion(results, evidence, decide(results.markers, evidence, results.policy), None, {}, {})
+        return Conclusion(
+            results, evidence, decide(results.markers, evidence, results.policy), root=None, unskip={}, switch={}
+        )
     kind, markers, users = results.target_kind, results.markers, Users(root)
     unswitched = dict.fromkeys(files, why) if (why := kind.switch_obstacle(users)) else {}
     while True:

@@ -133,7 +133,9 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
             note = f"frees {len(enables)} of {len(cases)} cases"
             if all(ours[case] is Fit.FITS for case in cases if case in held):
                 note += ", and the rest fit with gradaudit's checker"
-            return Decision(marker, Verdict.NARROW, note, enables, narrowed[marker.key][0], missing)
+            return Decision(
+                marker, Verdict.NARROW, note, enables=enables, narrow_to=narrowed[marker.key][0], missing=missing
+            )
         slow = any(fits[case] is Fit.TOO_SLOW for case in cases)
         if (slow or (too_slow and swappable)) and all(ours[case] in _FINE for case in cases):
             enables = tuple(case for case in cases if swappable and ours[case] is Fit.FITS)

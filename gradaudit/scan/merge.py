@@ -1,7 +1,5 @@
 """Adds up results from several scans of the same code."""
 
-import re
-
 from msgspec.structs import replace
 
 from gradaudit.common.errors import InputError
@@ -14,17 +12,12 @@ def mismatch(a: Results, b: Results) -> str:
     if a.torch != b.torch:
         return f"they come from different torch releases, {a.torch} and {b.torch}"
     shared = a.sources.keys() & b.sources.keys()
-    if a.kind != b.kind or not shared or len({_database(a), _database(b)} - {None}) > 1:
+    identities = {each.target_kind.identity(each.target) for each in (a, b)} - {None}
+    if a.kind != b.kind or not shared or len(identities) > 1:
         return f"they come from different targets, {a.target.name} and {b.target.name}"
     if changed := sorted(path for path in shared if a.sources[path] != b.sources[path]):
         return f"they come from different sources: {changed[0]} differs"
     return ""
-
-
-def _database(results: Results) -> tuple[str, ...] | None:
-    """Names the module and the list, however their path was spelt. Two lists may give one name to different ops."""
-    found = re.search(r"(\w+?)(?:\.py)?:(\w+)$", results.target.name)
-    return found.groups() if found else None
 
 
 def merge(files: dict[str, Results]) -> Results:

@@ -43,7 +43,7 @@ def shapes(draw: DrawFn, ndim: int, *, low: int = 1, high: int = 33, most: int =
 def dims(draw: DrawFn, ndim: int, count: int) -> tuple[int, ...]:
     """Draws `count` different dimensions of `ndim`, in any order, some counted from the end."""
     chosen = draw(st.permutations(range(ndim)))[:count]
-    return tuple(dim - ndim * draw(st.booleans()) for dim in chosen)
+    return tuple(dim - ndim if draw(st.booleans()) else dim for dim in chosen)
 
 
 def per_dim(values: SearchStrategy[T], count: int) -> SearchStrategy[tuple[T, ...]]:

@@ -32,14 +32,14 @@ class Target(Protocol):
         """Runs a case with its time markers lifted, and may raise what it raises. Only run 0 has CI's seed."""
 
 
-Action = Literal["remove", "narrow", "switch"]
+EditAction = Literal["remove", "narrow", "switch"]
 
 
 class Order(NamedTuple):
     """What a patch is to do with one marker."""
 
     marker: Marker
-    action: Action
+    action: EditAction
     held: Mapping[str, list[str]]  # for "narrow": by axis, the values that it still names
 
 
@@ -62,6 +62,7 @@ class Kind(ABC):
     reporting: Reporting
     reuses_workers: bool  # whether a worker that cannot be forked may go on to another case
     has_switch_patch: bool
+    has_ops: bool  # which can be called on other arguments, as `fuzz` and `bench` do
 
     @abstractmethod
     def accepts(self, spec: TargetSpec) -> bool:
@@ -78,6 +79,14 @@ class Kind(ABC):
     @abstractmethod
     def validate_filters(self, selection: Selection) -> None:
         """Refuses filters that mean nothing for this kind."""
+
+    @abstractmethod
+    def filters_for(self, case: Case) -> list[str]:
+        """Gives the options that choose this case."""
+
+    @abstractmethod
+    def identity(self, spec: TargetSpec) -> object | None:
+        """Gives what must be equal for two scans of the same sources to merge, if anything."""
 
     @abstractmethod
     def loading(self, spec: TargetSpec, case: Case | None = None) -> Loading[Target]:

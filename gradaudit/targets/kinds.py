@@ -30,6 +30,5 @@ def kind_of(spec: TargetSpec) -> Kind:
 
 def require_database(spec: TargetSpec) -> None:
     """Refuses any target but a list of ops."""
-    kind_of(spec)
-    if not OUR_OPINFOS.accepts(spec):
+    if not kind_of(spec).has_ops:
         raise InputError(f"{spec.name} is a path, and this command needs ops. Give torch, module:name or file.py:name.")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_MOST_PLACES_EACH = 16  # a view into a far larger tensor loses its gaps
+_MOST_PLACES_EACH = 16  # the copy of a view into a far larger tensor loses its gaps
 _SPARE_PLACES = 4096
 
 
@@ -32,6 +32,6 @@ def copy_with_strides(values: Tensor, like: Tensor | None = None) -> Tensor:
     places = extent(like)
     if places is None:
         return values.clone(memory_format=torch.contiguous_format)
-    if (like is values and places == like.numel()) or places > _MOST_PLACES_EACH * like.numel() + _SPARE_PLACES:
+    if like is values and not like.numel() < places <= _MOST_PLACES_EACH * like.numel() + _SPARE_PLACES:
         return values.clone()
     return values.new_empty_strided(like.shape, like.stride()).copy_(values)

@@ -28,6 +28,17 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def tensors_returned(result: Any) -> list[Tensor]:
+    """Also looks into subclasses of containers, which pytree leaves shut because it could not rebuild them."""
+    found = []
+    for leaf in leaves(result):
+        if isinstance(leaf, Tensor):
+            found.append(leaf)
+        elif isinstance(leaf, dict | list | tuple):
+            found += tensors_returned(list(leaf.values() if isinstance(leaf, dict) else leaf))
+    return found
+
+
 def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
     return _pytree.tree_map(change, tree, is_leaf=_is_size)
 

@@ -8,5 +8,5 @@ from gradaudit import Make
 
 
 def drawn(name: str, *args: object, **kwargs: object) -> Callable[[Make], Any]:
-    """The strategy `module:function` of this package. It is imported when used, so a scan needs no Hypothesis."""
+    """Names a strategy of this package. It is imported when used, so a scan needs no Hypothesis."""
     return lambda make: resolve_name(f"{__name__}.{name}")(make, *args, **kwargs)

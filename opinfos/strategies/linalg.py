@@ -13,7 +13,7 @@ ORDERS = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 17, 0])
 
 @st.composite
 def matrices(draw: DrawFn, make: Make, rows: int, columns: int, *, dominant: bool = False) -> torch.Tensor:
-    """A dominant diagonal makes the matrix regular, and its Hermitian part positive definite."""
+    """Draws a dominant diagonal, which makes the matrix regular and its Hermitian part positive definite."""
     shape = (*draw(per_dim(BATCH, draw(st.integers(0, 2)))), rows, columns)
     if not dominant and draw(st.booleans()):
         return draw(tensors(make, shape))
@@ -30,7 +30,7 @@ def squares(draw: DrawFn, make: Make) -> SampleInput:
 
 @st.composite
 def rectangles(draw: DrawFn, make: Make, *, full_rank: bool = False) -> SampleInput:
-    """The QR decomposition has a derivative only at full rank."""
+    """Draws matrices of full rank, without which the QR decomposition has no derivative."""
     return draw(calls(matrices(make, draw(ORDERS), draw(ORDERS), dominant=full_rank)))
 
 

@@ -22,7 +22,7 @@ def images(draw: DrawFn, least_dims: int, channels: int | None = None) -> tuple[
 
 @st.composite
 def channels(draw: DrawFn, make: Make, switch: str, least_dims: int) -> SampleInput:
-    """For batch and instance norm. `switch` is the argument that chooses the input's own statistics."""
+    """Draws calls of batch and instance norm. `switch` is the argument that chooses the input's own statistics."""
     shape, own = draw(images(least_dims)), draw(st.booleans())
     mean = variance = None
     if not own or draw(st.booleans()):

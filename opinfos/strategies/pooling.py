@@ -24,7 +24,7 @@ class Windows(NamedTuple):
 
 @st.composite
 def windows(draw: DrawFn, dims: int, *, padded: bool = True, dilated: bool = True) -> Windows:
-    """At least one window fits into the padded input. The padding is at most half a kernel."""
+    """Draws windows of which at least one fits into the padded input. The padding is at most half a kernel."""
     axes = []
     for _ in range(dims):
         kernel, stride = draw(sizes(1, 5 - dims // 2)), draw(sizes(1, 3))
@@ -77,7 +77,7 @@ def fractional_windows(draw: DrawFn, make: Make, dims: int) -> SampleInput:
 
 @st.composite
 def maxima(draw: DrawFn, make: Make, dims: int) -> SampleInput:
-    """The indices that max pooling gives. They repeat where its windows overlap."""
+    """Draws the indices that max pooling gives. They repeat where its windows overlap."""
     size, kernel, stride, padding, _ = draw(windows(dims, dilated=False))
     source = draw(tensors(Make(make.device, torch.float64), draw(leading()) + size, distinct=True))
     source = source.clone(memory_format=torch.contiguous_format)  # pooling refuses some layouts

@@ -12,7 +12,7 @@ NORMS = st.sampled_from([None, "backward", "ortho", "forward"])
 
 @st.composite
 def signals(draw: DrawFn, make: Make, axes: int | None) -> SampleInput:
-    """For a transform along this many axes, or along any number."""
+    """Draws calls of a transform along this many axes, or along any number."""
     ndim = draw(st.integers(axes or 1, 4))
     low = draw(st.sampled_from([2, 2, 2, 1]))  # the inverse of a one-sided transform refuses a single point
     signal, count = tensors(make, draw(shapes(ndim, low=low))), axes or draw(st.integers(1, ndim))

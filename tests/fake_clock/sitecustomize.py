@@ -1,7 +1,7 @@
 """Gives a scan and its workers a clock that no real work moves. Python loads this from PYTHONPATH.
 
-Time passes when the scanned project calls `time.sleep`, which then returns at once. For a worker that is stuck in
-native code, it passes when that has written a number of seconds to the file `stuck_for`.
+Time passes when the scanned project calls `time.sleep`, which then returns at once. It also passes, a second at each
+look, for as long as the process lives whose id stands in the file `stuck`.
 """
 
 import math
@@ -9,6 +9,8 @@ import sys
 import threading
 import time
 from pathlib import Path
+
+import psutil
 
 from gradaudit.common import clock
 
@@ -22,8 +24,10 @@ class FakeClock:
 
     def now(self):
         self.seconds += TICK
-        stuck = PROJECT / "stuck_for"
-        return self.seconds + (float(stuck.read_text() or 0) if stuck.exists() else 0)
+        stuck = PROJECT / "stuck"
+        if stuck.exists() and (pid := stuck.read_text()) and psutil.pid_exists(int(pid)):
+            self.seconds += 1
+        return self.seconds
 
     def set_alarm(self, seconds, ring):
         self.alarm_at, self.ring = self.seconds + seconds, ring

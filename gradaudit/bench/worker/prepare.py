@@ -12,7 +12,7 @@ from gradaudit.bench.worker.points import Unsupported
 from gradaudit.bench.worker.torch_private import libraries
 from gradaudit.ops.samples import Call
 from gradaudit.tensors.binding import Binding
-from gradaudit.tensors.trees import tensors_in
+from gradaudit.tensors.trees import tensors_in, tensors_returned
 
 _GRAD_OFF = {"no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
 
@@ -28,7 +28,7 @@ def prepared(call: Call, case: Row) -> Iterator[Callable[[], Any]]:
                 yield forward
             return
         with _autocast(case):
-            outputs = [output for output in tensors_in(forward()) if output.requires_grad]
+            outputs = [output for output in tensors_returned(forward()) if output.requires_grad]
         if not (leaves and outputs):
             raise Unsupported("no output has a gradient")
         cotangents = [_cotangent(output) for output in outputs]

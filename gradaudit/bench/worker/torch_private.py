@@ -13,7 +13,7 @@ import torch
 from torch._C._profiler import _EventType, _TensorMetadata
 
 from gradaudit.bench.trace import Allocation, Event, Op, Recording
-from gradaudit.tensors.trees import tensors_in
+from gradaudit.tensors.trees import tensors_returned
 
 _AUTOGRAD = ("autograd::", "torch::autograd::")
 
@@ -36,7 +36,7 @@ def record(function: Callable[[], Any], device: str) -> Recording:
     tree: Any = profile.kineto_results
     return Recording(
         events=tuple(_events(tree.experimental_event_tree(), device)),
-        outputs={_address(output): output.numel() for output in tensors_in(result)},
+        outputs={_address(output): output.numel() for output in tensors_returned(result)},
         saved=saved,
         onednn_log="".join(log),
     )

@@ -12,7 +12,7 @@ from gradaudit.ops.checks import CHECKS, NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative
 
-# At a very steep point only full mode's work gives a judgement. The time is better spent on a hundred other examples.
+# At a very steep point only full mode's work gives a verdict. The time is better spent on a hundred other examples.
 _MOST_CALLS = 300
 _DEVICE_TOLERANCE = 1e-5  # of a tensor's largest element
 

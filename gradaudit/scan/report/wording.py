@@ -142,9 +142,15 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
             yield sentence, shlex.join([*git, str(folder / output.SWITCH)])
     wrong = (row for row in results.cases if row.cause is Cause.WRONG_GRADIENT and row.engine is Engine.TORCH)
     if out and (row := next(wrong, None)):
-        which = ["--ops", row.op, "--check", row.check] if row.check else ["--ops", row.op]
-        options = [*which, "--all", "--engine", "gradaudit", "--out", str(out / "failure")]
-        yield "To see which entry of a Jacobian is wrong:", _scan(results, *options)
+        options = [
+            *results.target_kind.filters_for(row),
+            "--all",
+            "--engine",
+            "gradaudit",
+            "--out",
+            str(out / "failure"),
+        ]
+        yield "For gradaudit's account of that failure, with the wrong entry if there is one:", _scan(results, *options)
     yield from hints(results) if out else ()
     open_ones = conclusion.having(Verdict.NARROW, Verdict.UNPROVEN)
     remedies = {_gap(case, conclusion.evidence).remedy for decision in open_ones for case in decision.missing}

@@ -47,6 +47,7 @@ class _OurOpInfos(Kind):
     )
     reuses_workers = True
     has_switch_patch = False
+    has_ops = True
     arguments = edit.OUR_ARGUMENTS
 
     def accepts(self, spec: TargetSpec) -> bool:
@@ -62,6 +63,14 @@ class _OurOpInfos(Kind):
 
     def validate_filters(self, selection: Selection) -> None:
         """Accepts them all."""
+
+    def filters_for(self, case: Case) -> list[str]:
+        return ["--ops", case.op, "--check", case.check]
+
+    def identity(self, spec: TargetSpec) -> tuple[str, ...] | None:
+        """Names the module and the list, however their path was spelt: two lists may give one name to two ops."""
+        found = re.search(r"(\w+?)(?:\.py)?:(\w+)$", spec.name)
+        return found.groups() if found else None
 
     def loading(self, spec: TargetSpec, case: Case | None = None) -> DatabaseLoading:
         return DatabaseLoading(spec)

@@ -85,7 +85,13 @@ class TorchDatabase(Database):
         elif len(effects) > 1:
             obstacle = "applies other decorators too"
         return DatabaseMarker(
-            "skip" if skips or slow else "xfail", path, node, "\n".join(skips), slow, obstacle, decorator
+            "skip" if skips or slow else "xfail",
+            path,
+            node,
+            text="\n".join(skips),
+            named_slow=slow,
+            obstacle=obstacle,
+            value=decorator,
         )
 
     def _locate_bare(self, op: Any, slow: bool) -> tuple[Any, ast.expr | None]:

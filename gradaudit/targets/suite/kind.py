@@ -43,6 +43,7 @@ class _Suites(Kind):
     )
     reuses_workers = False  # tests leave state behind
     has_switch_patch = True
+    has_ops = False
 
     def accepts(self, spec: TargetSpec) -> bool:
         return True
@@ -56,6 +57,12 @@ class _Suites(Kind):
     def validate_filters(self, selection: Selection) -> None:
         if selection.checks or selection.dtypes:
             raise InputError("--check and --dtype are for op databases. Choose a suite's tests with --ops.")
+
+    def filters_for(self, case: Case) -> list[str]:
+        return ["--ops", case.op]
+
+    def identity(self, spec: TargetSpec) -> None:
+        """Gives none, since a node id means the same test whichever path was scanned."""
 
     def loading(self, spec: TargetSpec, case: Case | None = None) -> SuiteLoading:
         return SuiteLoading(spec, lifted=True)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator
 from contextlib import redirect_stderr
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,6 +31,7 @@ from gradaudit.targets.suite.cases import case_id
 from gradaudit.targets.suite.hints import hints, require_marks
 from gradaudit.targets.suite.kind import SUITE
 from gradaudit.targets.suite.lift import OBSERVER, TAG
+from gradaudit.targets.suite.pytest_internals import unittest_errors
 from gradaudit.targets.suite.scopes import MarkerScopes, tags
 from gradaudit.targets.suite.settings import settings
 from gradaudit.targets.suite.sources import SuiteSources
@@ -63,6 +65,7 @@ class Suite:
         self._selected: set[pytest.Item] = set()
         self._problems: list[str] = []
         self._endings: list[Ending] = []
+        self._raised_at: dict[BaseException, float] = {}
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
 
     @pytest.hookimpl(wrapper=True)
@@ -116,7 +119,8 @@ class Suite:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         if report.failed and call.excinfo:
-            self._endings.append(ending_of(call.excinfo.value))
+            ending = ending_of(call.excinfo.value)
+            self._endings.append(replace(ending, noticed_at=self._raised_at.get(call.excinfo.value, ending.noticed_at)))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -189,7 +193,8 @@ class Suite:
         reached.clear()
         self._own_timeout, start = math.inf, clock.now()
         before = self._after_set_up = settings()
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        with unittest_errors(item, lambda error: self._raised_at.setdefault(error, clock.now())):
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         # What its fixtures set, they set for other tests too; and a test that is only pinned has always run.
         leaks = [name for name, now in settings().items() if now not in (before[name], self._after_set_up[name])]
         if leaks and any(self._sources.markers[number][1].form != "pin" for number in tags(item)):
