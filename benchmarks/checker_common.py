@@ -1,9 +1,11 @@
 """What the checker's benchmarks share: a cap on CPU time, planted faults and markdown tables."""
 
+import importlib
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -41,6 +43,13 @@ class _Fault(torch.autograd.Function):
 def with_fault(x: Tensor, fault: Callable[[Tensor], Tensor]) -> Tensor:
     """The identity, but its backward passes the gradient through `fault`."""
     return _Fault.apply(x, fault)
+
+
+def fast_mode(function: Callable[..., Any], inputs: Any, **options: Any) -> bool:
+    """Gives torch's fast verdict. A failing check would build the whole Jacobian for its message; that is left out."""
+    module = importlib.import_module("torch.autograd.gradcheck")
+    with mock.patch.object(module, "_run_slow_mode_and_get_error", new=lambda *_: ""):
+        return torch.autograd.gradcheck(function, inputs, fast_mode=True, raise_exception=False, **options)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,23 +5,21 @@ Exits with 1 if the checker misses one of those.
 """
 
 import argparse
-import importlib
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable
 from itertools import product
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
-from checker_common import print_table
+from checker_common import fast_mode, print_table
 from torch import Tensor
-from torch.autograd.gradcheck import GradcheckError
 
 import gradaudit
-from gradaudit.check.probe import RUNGS
+from gradaudit.check.differences.draws import LIGHT, Draws
+from gradaudit.check.methods.bounds import BOUNDS, LOOSEST, MOST_DIRECTIONS
 
 ATOL, RTOL = 1e-5, 1e-3
 SHAPES = [(2, 3), (8, 12), (32, 48), (100, 100), (250, 400)]
@@ -45,6 +43,16 @@ OPS: dict[str, tuple[Function, torch.dtype]] = {
     "complex sin": (torch.sin, torch.complex128),
 }
 FAULTS = ["one entry", "one entry, barely", "two entries, barely", "swap", "edge", "scale", "sign", "conjugate", "zero"]
+FAULTS += ["skips rows by their first tile", "skips blocks by their first row", "skips all by its whole tiles"]
+PATTERNS = {  # of errors that cancel most easily
+    "one entry": [[1]],
+    "two opposite entries in a row": [[1, -1]],
+    "two equal entries in a column": [[1], [1]],
+    "two opposite entries, apart": [[1, 0], [0, -1]],
+    "two rows that swap two entries": [[1, -1], [-1, 1]],
+    "three entries in a row": [[1, 1, -2]],
+    "three rows that rotate three entries": [[1, -1, 0], [0, 1, -1], [-1, 0, 1]],
+}
 
 
 def spoiled(function: Function, spoil: Spoiler) -> Function:
@@ -64,15 +72,32 @@ def spoiled(function: Function, spoil: Spoiler) -> Function:
     return Spoiled.apply
 
 
+def skipping(kind: str, y: Tensor, x: Tensor) -> Spoiler:
+    """Leaves out the cotangents that look empty to a test which misses the tail."""
+    height, width = y.shape
+    tile = 1 << (width - 1).bit_length() - 1 if width > 1 else 1
+
+    def spoil(g: Tensor, right: Tensor) -> Tensor:
+        g = g.view(y.shape)
+        seen = {
+            "skips rows by their first tile": g[:, :tile].ne(0).any(1, keepdim=True),
+            "skips blocks by their first row": g[::2].ne(0).any(1).repeat_interleave(2)[:height, None],
+            "skips all by its whole tiles": g[:, :tile].ne(0).any(),
+        }
+        return torch.autograd.grad(y, x, g * seen[kind], retain_graph=True)[0].flatten()
+
+    return spoil
+
+
 def plant(kind: str, function: Function, x: Tensor, rng: random.Random) -> tuple[Spoiler, bool]:
     """The fault, and whether it puts an entry of one chosen row outside the tolerance."""
     y = function(x)
     row = rng.randrange(y.numel())
-    if kind == "edge":
+    if kind == "edge" or kind.startswith("skips"):
         row = y.numel() - 1
     unit = torch.zeros(y.numel(), dtype=y.dtype)
     unit[row] = 1
-    exact = torch.autograd.grad(y, x, unit.view(y.shape))[0].flatten()
+    exact = torch.autograd.grad(y, x, unit.view(y.shape), retain_graph=True)[0].flatten()
     tolerance = ATOL + RTOL * exact.abs()
     here, there = rng.sample(range(x.numel()), 2)
     if kind == "swap":
@@ -95,47 +120,46 @@ def plant(kind: str, function: Function, x: Tensor, rng: random.Random) -> tuple
         "conjugate": lambda g, right: right.conj().resolve_conj(),
         "zero": lambda g, right: right * 0,
     }
+    if kind.startswith("skips"):
+        spoilers[kind] = skipping(kind, y, x)
     spoil = spoilers.get(kind, lambda g, right: right + g[row] * errors)
     return spoil, bool(((spoil(unit, exact) - exact).abs() > 1.01 * tolerance).any())
 
 
-def fast_mode_catches(function: Function, x: Tensor) -> bool:
-    """After its verdict, a failing fast check builds the whole Jacobian for its message. That is left out."""
-    module = importlib.import_module("torch.autograd.gradcheck")
-    with mock.patch.object(module, "_run_slow_mode_and_get_error", side_effect=GradcheckError):
-        return not torch.autograd.gradcheck(function, x, fast_mode=True, raise_exception=False)
+def misses(errors: Tensor, trials: int) -> int:
+    """Counts the probes that pass a block of errors, given in `atol`, with the weights and bounds that are in use."""
+    draws = Draws(int(torch.randint(2**31, ())), torch.device("cpu"))
+    height, width = errors.shape
+    directions, cotangents, passed = [], [], 0
+    for count in range(1, MOST_DIRECTIONS + 1):
+        for drawn, size in ((directions, width), (cotangents, height)):
+            # Longer than any table, so that the trials are independent.
+            drawn.append(draws.weights(max(trials * size, 2**18), light=count <= LIGHT)[: trials * size].view(-1, size))
+        if count > 1 and count in BOUNDS:
+            products = torch.stack(cotangents, 1) @ errors @ torch.stack(directions, 2)
+            residuals = products.abs().amax((1, 2))
+            passed += int((residuals <= BOUNDS[count]).sum())
+            undecided = (residuals > BOUNDS[count]) & (residuals <= LOOSEST)
+            directions, cotangents = ([each[undecided] for each in drawn] for drawn in (directions, cotangents))
+            if not (trials := int(undecided.sum())):
+                break
+    return passed
 
 
-def miss_rates(trials: int) -> None:
-    """Simulates the probe on the patterns that cancel most easily, with the weights that it really uses."""
-
-    def weights(count: int) -> Tensor:
-        """For each trial, `count` differences of two weights: what two opposite errors leave."""
-        pair = (torch.rand(2, count, trials) + 1) * (torch.randint(2, (2, count, trials)) * 2 - 1)
-        return (pair[0] - pair[1]).abs().cummax(0).values
-
-    def coins() -> Tensor:
-        return (torch.randint(2, (trials,)) != torch.randint(2, (trials,))).float()
-
-    directions, signs = weights(8), 2 * coins()
-    patterns = {
-        "two opposite entries in one row": (torch.rand(8, trials) + 1).cummax(0).values,
-        "two rows that swap two entries": torch.maximum(weights(8), coins()),
-    }
+def miss_rates(millions: int) -> None:
     rows = []
-    for (name, cotangents), size in product(patterns.items(), (1, 3, 10)):
-        passes = torch.zeros(trials, dtype=torch.bool)
-        for count, bound in RUNGS:
-            passes |= size * directions[count - 1] * cotangents[count - 1] <= bound
-        passes &= size * signs * cotangents[1] <= RUNGS[-1][1]
-        rows.append((name, f"{size} x atol", f"{int(passes.sum()) / trials * 1e6:.0f}"))
-    print_table(["Pattern", "Each entry off by", "Misses in a million"], rows)
+    for name, pattern in PATTERNS.items():
+        errors = torch.tensor(pattern, dtype=torch.float64)
+        rates = (sum(misses(size * errors, 10**6) for _ in range(millions)) / millions for size in (1, 3, 10))
+        rows.append((name, *(f"{rate:.2f}" for rate in rates)))
+    print_table(["Misses in a million, by each entry's error", "1 x atol", "3 x atol", "10 x atol"], rows)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--millions", type=int, default=30, help="of simulated probes, for each pattern and size")
     args = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(args.seed)
@@ -149,11 +173,13 @@ def main() -> int:
         if exceeds:
             wrong, groups = spoiled(function, spoil), [kind, f"{x.numel():,} elements", "all"]
             planted.update(groups)
-            ours.update(groups * (not gradaudit.gradcheck(wrong, x, raise_exception=False)))
-            fast.update(groups * fast_mode_catches(wrong, x))
+            if not gradaudit.gradcheck(wrong, x, raise_exception=False):
+                ours.update(groups)
+            if not fast_mode(wrong, x):
+                fast.update(groups)
     names = [*FAULTS, *(f"{a * b:,} elements" for a, b in SHAPES), "all"]
     print_table(["Faults", "Planted", "gradaudit", "Fast mode"], [(n, planted[n], ours[n], fast[n]) for n in names])
-    miss_rates(2_000_000)
+    miss_rates(args.millions)
     return int(ours["all"] < planted["all"])
 
 

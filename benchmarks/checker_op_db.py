@@ -2,7 +2,7 @@
 
 Runs `grad` and `gradgrad` in float64 and complex128, with the options of torch's slow-gradcheck job.
 Full mode's results are kept in the cache folder, so a second run pays only for the checker.
-Exits with 1 if the checker fails a sample that full mode passes, or passes one that it fails at a wider step too.
+Exits with 1 if the checker fails a sample that full mode passes, or passes one that it fails at other steps too.
 """
 
 import argparse
@@ -31,8 +31,8 @@ import gradaudit
 
 DTYPES = {"float64": torch.float64, "complex128": torch.complex128}
 ENDED = ("pass", "fail", "error")
-WIDER = 1e-4  # a step at which full mode's own rounding no longer fails a right gradient of large values
-EXCUSED = f"pass, as full mode does at eps={WIDER:g}"
+# Steps at which full mode is no longer misled by the rounding of large values, or by a kink close by.
+EXCUSED = {eps: f"pass, as full mode does at eps={eps:g}" for eps in (1e-4, 1e-8)}
 
 Case = tuple[str, str, str]  # op, dtype, check
 Function = Callable[..., Any]
@@ -177,6 +177,14 @@ def result_file(cache: Path, case: Case, engine: str) -> Path:
     return cache / f"{'-'.join(case)}.{engine}"
 
 
+def excuse(op: Any, check: str, index: int, sample: Any) -> str:
+    """Says at which other step full mode passes a sample that it fails at its own."""
+    for eps, outcome in EXCUSED.items():
+        if run_check("full", op, check, index, sample, False, 60, eps).outcome == "pass":
+            return outcome
+    return "pass"
+
+
 def run_case(op: Any, case: Case, cache: Path, args: argparse.Namespace) -> None:
     made = samples(op, DTYPES[case[1]])
     for engine, cap in (("full", args.cap), ("ours", max(3, args.cap))):
@@ -188,9 +196,7 @@ def run_case(op: Any, case: Case, cache: Path, args: argparse.Namespace) -> None
                     print(json.dumps([index, {"outcome": "crash"}]), file=file)
                     result = run_sample(engine, op, case[2], index, sample, cap)
                     if engine == "ours" and result.outcome == "pass" and full[index].outcome == "fail":
-                        wider = run_check("full", op, case[2], index, sample, False, 60, WIDER)
-                        if wider.outcome == "pass":
-                            result = replace(result, outcome=EXCUSED)
+                        result = replace(result, outcome=excuse(op, case[2], index, sample))
                     print(json.dumps([index, asdict(result)]), file=file)
                     if result.outcome == "capped" and engine == "full":
                         os._exit(2)  # full mode leaves an input perturbed, so the samples must be made anew
@@ -250,7 +256,8 @@ def summarise(pairs: dict[Case, list[tuple[Result, Result]]], pinned: set[Case])
             (name, len(chosen), f"{len(rows) + len(second):,}", *(f"{s:,.0f} s" for s in (spent, timed, bound)))
         )
     print_table(["", "Cases", "Checks", "gradaudit", "Full mode, timed", "Full mode, at least"], table)
-    return sum(n for (full, ours), n in counts.items() if full in ("pass", "fail") and ours not in (full, EXCUSED))
+    judged = [(full, ours) for full, ours in counts.elements() if full in ("pass", "fail")]
+    return sum(ours != full and ours not in EXCUSED.values() for full, ours in judged)
 
 
 def main() -> int:

@@ -102,7 +102,11 @@ def row(name: str, size: int, order: int, right: bool, args: argparse.Namespace)
     full = partial(getattr(torch.autograd, entry), function, inputs, **options)
 
     # Fast mode is timed on right gradients only: on wrong ones it passes, or falls back to full mode.
-    rivals = [ours, partial(full, fast_mode=True)][: 1 + right] + [full] * (size < 100)
+    rivals = [ours]
+    if right:
+        rivals.append(partial(full, fast_mode=True))
+    if size < 100:
+        rivals.append(full)
     rounds = max(3, min(25, int(0.1 / min(seconds(ours, right, args) for _ in range(2)))))
     runs = [[seconds(check, right, args) for check in rivals] for _ in range(rounds)]
     own, *others = map(statistics.median, zip(*runs, strict=True))
@@ -121,7 +125,7 @@ def row(name: str, size: int, order: int, right: bool, args: argparse.Namespace)
     return elements, f"{own * 1e3:,.1f}", gain, f"{own / others[0]:.2f}x" if right else "-"
 
 
-def rows(args: argparse.Namespace) -> Iterator[tuple[object, ...]]:
+def rows(args: argparse.Namespace) -> Iterator[tuple[Any, ...]]:
     for name in OPS:
         if fnmatch(name, args.ops):
             for size in args.sizes:
@@ -141,7 +145,12 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     header = ["Op", "Elements", "Order", "Right: ms", "Speed-up on full", "Time over fast"]
-    print_table([*header, "Wrong: ms", "Speed-up on full"], rows(args))
+    table = list(rows(args))
+    print_table([*header, "Wrong: ms", "Speed-up on full"], table)
+    over_fast = [float(row[5].removesuffix("x")) for row in table]
+    print(
+        f"Time over fast mode: the median is {statistics.median(over_fast):.2f}x and the worst {max(over_fast):.2f}x.\n"
+    )
     device = torch.cuda.get_device_name() if args.device.startswith("cuda") else "one CPU thread"
     print(f"torch {torch.__version__}, {device}")
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gradaudit.check import GradientMismatch, Inconclusive, check_grads, gradcheck, gradgradcheck
+    from gradaudit.check import GradientMismatch, Inconclusive, WeakCheckWarning, check_grads, gradcheck, gradgradcheck
     from gradaudit.ops.grid import Grid
     from gradaudit.ops.opinfo import DecorateInfo, OpInfo
     from gradaudit.ops.samples import Make, SampleInput
@@ -21,6 +21,7 @@ __all__ = [
     "Make",
     "OpInfo",
     "SampleInput",
+    "WeakCheckWarning",
     "check_grads",
     "gradcheck",
     "gradgradcheck",
@@ -28,7 +29,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "check": ("GradientMismatch", "Inconclusive", "check_grads", "gradcheck", "gradgradcheck"),
+    "check": ("GradientMismatch", "Inconclusive", "WeakCheckWarning", "check_grads", "gradcheck", "gradgradcheck"),
     "ops.grid": ("Grid",),
     "ops.opinfo": ("DecorateInfo", "OpInfo"),
     "ops.samples": ("Make", "SampleInput"),

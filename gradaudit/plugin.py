@@ -1,5 +1,7 @@
 """The pytest plugin: sends torch's gradient checks to gradaudit's checker. Unused, it imports no torch."""
 
+import logging
+import sys
 from collections.abc import Generator
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,22 @@ if TYPE_CHECKING:
 _COUNTS: pytest.StashKey["CheckCounts"] = pytest.StashKey()
 
 
+class _LiveNotices(logging.Handler):
+    """Shows the checker's notice of a long check at once. pytest would keep it back until the test has failed."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        self._config, self.test = config, "collection"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            print(f"\ngradaudit: {self.test}: {record.getMessage()}", file=sys.stderr, flush=True)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.test = nodeid
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("gradaudit").addoption(
         "--gradaudit",
@@ -24,6 +42,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gradaudit: run this test's gradient checks with gradaudit's checker")
+    notices, logger = _LiveNotices(config), logging.getLogger("gradaudit")
+    config.pluginmanager.register(notices)
+    logger.addHandler(notices)
+    config.add_cleanup(lambda: logger.removeHandler(notices))
 
 
 def _routed(wanted: bool) -> AbstractContextManager["CheckCounts | None"]:
@@ -36,8 +58,11 @@ def _routed(wanted: bool) -> AbstractContextManager["CheckCounts | None"]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection(session: pytest.Session) -> Generator[None, Any, Any]:
-    with _routed(session.config.getoption("gradaudit")):
-        return (yield)
+    with _routed(session.config.getoption("gradaudit")) as counts:
+        outcome = yield
+    if counts and counts.weakest:  # a check made at import belongs to no test
+        session.config.issue_config_time_warning(counts.weakest.warning(), stacklevel=2)
+    return outcome
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,21 +76,34 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
-    if call.when == "teardown" and (counts := item.stash.get(_COUNTS, None)):
-        report.gradaudit = [counts.full, counts.fast, counts.zero]  # on the report, so that it crosses xdist
+    if call.when == "teardown" and (counts := item.stash.get(_COUNTS, None)) and counts.full + counts.fast:
+        # On the report, and in plain types, so that it crosses xdist.
+        report.gradaudit = {
+            "checks": counts.full + counts.fast,
+            "fast": counts.fast,
+            "zero": counts.zero,
+            "weak": len(counts.weak),
+            "weakest": str(counts.weakest or ""),
+        }
     return report
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     reports = (report for group in terminalreporter.stats.values() for report in group)
-    by_test = {report.nodeid: report.gradaudit for report in reports if any(getattr(report, "gradaudit", ()))}
+    by_test = {report.nodeid: report.gradaudit for report in reports if hasattr(report, "gradaudit")}
     if not by_test and not config.getoption("gradaudit"):
         return
-    full, fast, _ = (sum(column) for column in zip([0, 0, 0], *by_test.values(), strict=True))
+    checks, fast, weak = (sum(tally[key] for tally in by_test.values()) for key in ("checks", "fast", "weak"))
+    strict_tests = sum(tally["checks"] > tally["weak"] for tally in by_test.values())
     terminalreporter.section("gradaudit")
     terminalreporter.line(
-        f"{count(full + fast, 'gradient check')} in {count(len(by_test), 'test')} ran at full strictness"
-        + (f"; {fast:,} of them had asked for fast mode." if fast else ".")
+        f"{count(checks - weak, 'gradient check')} in {count(strict_tests, 'test')} ran at full strictness"
+        + (f"; {fast - weak:,} of them had asked for fast mode." if fast > weak else ".")
     )
-    if zeros := [test for test, (_, _, zero) in by_test.items() if zero]:
+    if weak:
+        terminalreporter.line(f"{count(weak, 'check')} passed only as strictly as fast mode:")
+        for test, tally in sorted(by_test.items()):
+            if tally["weak"]:
+                terminalreporter.line(f"  {test}: {tally['weakest']}")
+    if zeros := [test for test, tally in by_test.items() if tally["zero"]]:
         terminalreporter.line(f"Passed on an all-zero Jacobian, which proves little: {summarize(zeros, most=5)}")

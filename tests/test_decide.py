@@ -97,7 +97,7 @@ def test_the_total_budget_covers_switches_too():
     assert [(d.verdict, len(d.enables)) for d in found] == [("remove", 1), ("switch", 0), ("switch", 1)]
 
 
-@pytest.mark.parametrize("doubt", [Cause.FLAKY, Cause.LEAKS_STATE])
+@pytest.mark.parametrize("doubt", [Cause.FLAKY, Cause.LEAKS_STATE, Cause.UNSETTLED])
 def test_a_pass_elsewhere_does_not_clear_a_doubt(doubt):
     rows = [row(CPU), row(CPU, outcome="skipped", cause=doubt, environment="m2")]
     assert decisions([marker(rows)], rows)[0].verdict == "unproven"

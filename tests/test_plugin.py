@@ -77,3 +77,24 @@ def test_direct_calls_of_our_checker_are_counted_once(ours):
         gradaudit.check_grads(torch.sin, (x,))
         torch.autograd.gradcheck(torch.sin, x, fast_mode=True)
     assert (counts.full, counts.fast) == (1, 1)
+
+
+NOISY = """
+    import itertools, time, torch
+
+    def test_kink():
+        x = torch.arange(4000, dtype=torch.float64, requires_grad=True)
+        assert torch.autograd.gradcheck(torch.relu, x, fast_mode=True)
+
+    def test_long(monkeypatch):
+        monkeypatch.setattr(time, "perf_counter", itertools.count(0, 5).__next__)
+        assert torch.autograd.gradcheck(torch.sin, torch.rand(50, dtype=torch.float64, requires_grad=True))
+"""
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_weak_passes_are_named_and_long_checks_say_so(tmp_path, workers):
+    ran = run(sys.executable, "-m", "pytest", "--gradaudit", workers, cwd=project(tmp_path, {"test_it.py": NOISY}))
+    assert "2 passed" in ran.stdout and "1 gradient check in 1 test ran at full strictness.\n" in ran.stdout
+    assert "as fast mode:\n  test_it.py::test_kink: it meets a kink in input 0 at [0]; an error of up to " in ran.stdout
+    assert "gradaudit: test_it.py::test_long: A gradient check has run for 15 s" in ran.stderr

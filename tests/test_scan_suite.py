@@ -258,3 +258,19 @@ def test_naming_cuda_as_a_ci_device_asks_for_its_evidence(tmp_path):
 def test_a_gpu_proves_the_test_that_needs_one(tmp_path):
     gradaudit("scan", ".", "--budget", "20s", cwd=project(tmp_path, {"test_it.py": DEVICES}), env=os.environ)
     assert verdicts(saved(tmp_path)) == {"test_it": "remove"}
+
+
+WEAK = """
+    import pytest, torch, gradaudit
+
+    @pytest.mark.skip(reason="slow")
+    def test_it():
+        x = torch.arange(4000, dtype=torch.float64, requires_grad=True)
+        assert gradaudit.gradcheck(torch.relu, x, fast_mode=True)
+"""
+
+
+def test_a_weak_pass_proves_nothing(tmp_path):
+    gradaudit("scan", ".", cwd=project(tmp_path, {"test_it.py": WEAK}))
+    assert [marker["verdict"] for marker in saved(tmp_path)["markers"]] == ["unproven", "ignored"]
+    assert "passes only as strictly as fast mode" in (tmp_path / "reports/gradaudit/report.md").read_text()

@@ -1,9 +1,10 @@
 """A gradient checker with the strictness of torch's full mode at about the cost of its fast mode."""
 
-from gradaudit.check.drop_in import gradcheck, gradgradcheck
+from gradaudit.check.entrances.drop_in import gradcheck, gradgradcheck
+from gradaudit.check.entrances.grads import check_grads
+from gradaudit.check.entrances.report import Derivative, Report
 from gradaudit.check.errors import GradientMismatch, Inconclusive, Place, Witness
-from gradaudit.check.grads import check_grads
-from gradaudit.check.report import Derivative, Report
+from gradaudit.check.notices import WeakCheckWarning
 
 __all__ = [
     "Derivative",
@@ -11,6 +12,7 @@ __all__ = [
     "Inconclusive",
     "Place",
     "Report",
+    "WeakCheckWarning",
     "Witness",
     "check_grads",
     "gradcheck",

@@ -9,7 +9,7 @@ Mode = Literal["rev", "fwd"]
 
 
 def describe(modes: tuple[Mode, ...]) -> str:
-    """Modes are stored in the order applied; "fwd over rev" is the usual way to say ("rev", "fwd")."""
+    """Names a derivative. Modes are stored in the order applied, so ("rev", "fwd") is "fwd over rev"."""
     return " over ".join(reversed(modes))
 
 

@@ -1,27 +1,20 @@
-"""Sees every call of torch's gradcheck and gradgradcheck, however it was imported or wrapped.
+"""Sees every call of torch's gradcheck and gradgradcheck, however it was imported or wrapped."""
 
-Both end in one function of torch's, which they look up by name at each call. That name is private.
-"""
-
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
 import torch
 
-from gradaudit.check import gradcheck, state
+from gradaudit.check import notices, state
+from gradaudit.check.entrances.drop_in import gradcheck
+from gradaudit.check.notices import WeakPass
+from gradaudit.check.torch_private import CHECKER, EXPLAINER, GRADCHECK, torch_checker, torch_explainer
 from gradaudit.common.errors import InputError
 
-# `torch.autograd.gradcheck` is the function; the module of that name is hidden behind it.
-_MODULE = importlib.import_module("torch.autograd.gradcheck")
-_ENTRY = "_gradcheck_helper"
-_EXPLAIN = "_run_slow_mode_and_get_error"
 _MOST_EXPLAINED = 100  # input numbers
-_TORCH_CHECKER: Any = getattr(_MODULE, _ENTRY, None)
-_TORCH_EXPLAIN: Any = getattr(_MODULE, _EXPLAIN, None)
 
 Pace = Callable[[Callable[..., Any], Any], Callable[..., Any]]  # given a function and its inputs
 
@@ -34,6 +27,11 @@ class CheckCounts:
     fast: int = 0
     routed: int = 0  # those that were sent to our checker
     zero: int = 0  # checks that passed on a Jacobian of zeros
+    weak: list[WeakPass] = field(default_factory=list)  # those that passed only as strictly as fast mode
+
+    @property
+    def weakest(self) -> WeakPass | None:
+        return notices.weakest(self.weak)
 
 
 _open: list[CheckCounts] = []  # blocks nest when a scan runs a test that carries our mark
@@ -45,15 +43,17 @@ def intercept(*, ours: bool, pace: Pace | None = None) -> Iterator[CheckCounts]:
 
     `pace` may wrap each function that torch's full mode is about to check.
     """
-    if not hasattr(_MODULE, _ENTRY) or not hasattr(_MODULE, _EXPLAIN):
+    if not hasattr(GRADCHECK, CHECKER) or not hasattr(GRADCHECK, EXPLAINER):
         raise InputError(f"torch {torch.__version__} has changed the inside of gradcheck. Upgrade gradaudit.")
     _open.append(counts := CheckCounts(ours, pace))
+    notices.listeners.append(listener := counts.weak.append)
     started = state.checks_started
     try:
-        with patch.object(_MODULE, _ENTRY, _entry), patch.object(_MODULE, _EXPLAIN, _explain):
+        with patch.object(GRADCHECK, CHECKER, _entry), patch.object(GRADCHECK, EXPLAINER, _explain):
             yield counts
     finally:
         _open.remove(counts)
+        notices.listeners.remove(listener)
         counts.full += max(0, state.checks_started - started - counts.routed)  # direct calls of our checker
 
 
@@ -64,10 +64,10 @@ def _entry(func: Callable[..., Any], inputs: Any, **options: Any) -> Any:
         counts.routed += ours
         counts.fast += bool(options["fast_mode"])
         counts.full += not options["fast_mode"]
-    checker = gradcheck if ours else _TORCH_CHECKER
+    checker = gradcheck if ours else torch_checker
     watched = _Watched(func)
     paced: Callable[..., Any] = watched
-    if checker is _TORCH_CHECKER and not options["fast_mode"] and _open and _open[0].pace:
+    if checker is torch_checker and not options["fast_mode"] and _open and _open[0].pace:
         paced = _open[0].pace(watched, inputs)
     passed = checker(paced, inputs, **options)
     for counts in _open:
@@ -76,10 +76,10 @@ def _entry(func: Callable[..., Any], inputs: Any, **options: Any) -> Any:
 
 
 def _explain(func: Any, inputs: Any, *rest: Any) -> str:
-    """A failing fast check builds the full Jacobian for its message. That must not hide that it has failed."""
+    """Explains a failed fast check only if that is quick: the full Jacobian must not hide that it has failed."""
     if sum(x.numel() for x in inputs if torch.is_tensor(x)) <= _MOST_EXPLAINED:
         with suppress(BaseException):  # the scan's time limit
-            return str(_TORCH_EXPLAIN(func, inputs, *rest))
+            return str(torch_explainer(func, inputs, *rest))
     return ""
 
 

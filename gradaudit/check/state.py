@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from gradaudit.check.sparse import is_sparse, stored_values
+from gradaudit.check.differences.sparse import is_sparse, stored_values
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
@@ -43,7 +43,7 @@ class RandomState:
 
 
 def memory_of(tensor: Tensor) -> Tensor:
-    """The tensor's numbers, writable without autograd noticing."""
+    """Gives the tensor's numbers, writable without autograd noticing."""
     return stored_values(tensor).data if is_sparse(tensor) else tensor.data
 
 
@@ -66,7 +66,7 @@ def preserved(values: Sequence[Any]) -> Iterator[None]:
 
 
 def _contents(tensor: Tensor) -> Tensor:
-    """Its memory, each place once. Short constants are read as integers: many such dtypes cannot be compared."""
+    """Gives its memory, each place once. Short constants are read as integers: many dtypes cannot be compared."""
     memory = memory_of(tensor)
     if tensor.requires_grad or type(memory) is not Tensor or memory.is_quantized:
         return memory

@@ -1,46 +1,77 @@
 """Every private name of torch that the checker needs."""
 
-from collections.abc import Callable, Iterable, Sequence
+import importlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, cast
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch._vmap_internals import _vmap
 from torch.autograd.graph import _engine_run_backward
-from torch.overrides import has_torch_function
+from torch.overrides import TorchFunctionMode, has_torch_function
 
-MKLDNN: torch.layout = torch._mkldnn  # type: ignore[attr-defined]
+_NATIVE_NODES = {kind for kind in vars(torch._C._functions).values() if isinstance(kind, type)}
+# `torch.autograd.gradcheck` is the function; the module of that name is hidden behind it.
+GRADCHECK = importlib.import_module("torch.autograd.gradcheck")
+CHECKER = "_gradcheck_helper"  # in which both of torch's functions end, and which they look up at each call
+EXPLAINER = "_run_slow_mode_and_get_error"  # which builds the full Jacobian for the message of a failed fast check
+torch_checker: Any = getattr(GRADCHECK, CHECKER, None)
+torch_explainer: Any = getattr(GRADCHECK, EXPLAINER, None)
+
+
+def fast_mode_passes(function: Callable[..., Any], inputs: tuple[Tensor, ...], forward: bool, **options: Any) -> bool:
+    """Whether torch's fast mode passes the Jacobian of one mode, side checks apart."""
+    skipped = ("check_undefined_grad", "check_grad_dtypes", "check_batched_grad", "check_batched_forward_grad")
+    options |= dict.fromkeys(skipped, False) | {"check_forward_ad": forward, "check_backward_ad": not forward}
+    try:
+        with patch.object(GRADCHECK, EXPLAINER, return_value=""), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Input #")  # which has been given once already
+            return bool(torch_checker(function, inputs, fast_mode=True, **options))
+    except GRADCHECK.GradcheckError:
+        return False
 
 
 def backward(
-    outputs: Sequence[Tensor], inputs: tuple[Tensor, ...], cotangents: Sequence[Tensor], create_graph: bool = False
+    outputs: Sequence[Tensor],
+    inputs: tuple[Tensor, ...],
+    cotangents: Sequence[Tensor],
+    create_graph: bool = False,
+    mode: TorchFunctionMode | None = None,
 ) -> Sequence[Tensor | None]:
-    """`torch.autograd.grad`, keeping the graph. Its argument checks cost more than a small backward pass."""
-    if has_torch_function((*outputs, *inputs)):
-        return torch.autograd.grad(outputs, inputs, cotangents, True, create_graph, allow_unused=True)
-    return _engine_run_backward(
-        tuple(outputs), tuple(cotangents), True, create_graph, inputs, True, accumulate_grad=False
-    )
+    """Does `torch.autograd.grad`, keeping the graph. That one's argument checks cost more than a small backward pass.
+
+    The `mode` is active in the Python code that the pass runs.
+    """
+    overridden = has_torch_function((*outputs, *inputs))
+    with mode or nullcontext():
+        if overridden:
+            return torch.autograd.grad(outputs, inputs, cotangents, True, create_graph, allow_unused=True)
+        return _engine_run_backward(
+            tuple(outputs), tuple(cotangents), True, create_graph, inputs, True, accumulate_grad=False
+        )
 
 
 def legacy_vmap(function: Callable[[Tensor], tuple[Tensor, ...]], batch: Tensor) -> tuple[Tensor, ...]:
-    """The vmap behind `is_grads_batched`, which is the one that `check_batched_grad` is about."""
+    """Runs the vmap behind `is_grads_batched`, which is the one that `check_batched_grad` is about."""
     return tuple(_vmap(function)(batch))
 
 
 def with_undefined_gradient(output: Tensor) -> Tensor:
-    """A copy whose backward hands `output` an undefined gradient."""
+    """Makes a copy whose backward hands `output` an undefined gradient."""
     node: Any = torch._C._functions.UndefinedGrad()
     return cast(Tensor, node(output))
 
 
 def coo_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    """Indices and values, coalesced or not, sharing the tensor's memory."""
+    """Gives indices and values, coalesced or not, sharing the tensor's memory."""
     return tensor._indices(), tensor._values()
 
 
 def edge_of(tensor: Tensor) -> tuple[Any, int]:
-    """Where the tensor's gradient goes. Unlike `get_gradient_edge`, this works for sparse leaves."""
+    """Finds where the tensor's gradient goes. Unlike `get_gradient_edge`, this works for sparse leaves."""
     if tensor.grad_fn is not None:
         return tensor.grad_fn, tensor.output_nr
     node: Any = tensor.clone().grad_fn
@@ -48,7 +79,7 @@ def edge_of(tensor: Tensor) -> tuple[Any, int]:
 
 
 def graph_edges(outputs: Iterable[Tensor]) -> set[tuple[Any, int]]:
-    """Each node of the autograd graph behind the outputs, with the number of the result that is used."""
+    """Lists each node of the autograd graph behind the outputs, with the number of the result that is used."""
     pending = [edge_of(output) for output in outputs if output.requires_grad]
     edges: set[tuple[Any, int]] = set()
     while pending:
@@ -59,8 +90,24 @@ def graph_edges(outputs: Iterable[Tensor]) -> set[tuple[Any, int]]:
     return edges
 
 
+def graph_nodes(outputs: Iterable[Tensor]) -> Iterator[Any]:
+    nodes: list[Any] = [node for output in outputs if (node := output.grad_fn) is not None]
+    seen = {None, *nodes}
+    for node in nodes:
+        yield node
+        for following, _ in node.next_functions:
+            if following not in seen:
+                seen.add(following)
+                nodes.append(following)
+
+
+def is_native(node: object) -> bool:
+    """Whether a node of the autograd graph is one of torch's own formulas."""
+    return type(node) in _NATIVE_NODES
+
+
 def raise_if_once_differentiable(outputs: Iterable[Tensor]) -> None:
-    """`once_differentiable` leaves a node that raises, but cuts it off from the inputs, so it never runs."""
-    for node, _ in graph_edges(outputs):
+    """Runs the node that `once_differentiable` leaves to raise. It is cut off from the inputs, so no pass does."""
+    for node in graph_nodes(outputs):
         if node.name() == "torch::autograd::Error":
             node(*[None] * len(node._input_metadata))

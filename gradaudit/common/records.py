@@ -43,6 +43,7 @@ class Cause(TextEnum):
     # It counts as skipped.
     FLAKY = "flaky"
     LEAKS_STATE = "leaks_state"
+    UNSETTLED = "unsettled"  # gradaudit's checker passed it only as strictly as fast mode
     SKIPS_WITHOUT_GPU = "skips_without_gpu"  # and the same test is another case on a machine with one
     UNCONFIRMED = "unconfirmed"  # a log gives its time, but not its outcome
     # It was not run.

@@ -60,7 +60,7 @@ class Measurement(Case, frozen=True, kw_only=True):
     @property
     def in_doubt(self) -> bool:
         """Whether it passed, but counts as skipped."""
-        return self.cause in (Cause.FLAKY, Cause.LEAKS_STATE)
+        return self.cause in (Cause.FLAKY, Cause.LEAKS_STATE, Cause.UNSETTLED)
 
 
 def unmeasured(case: Case, why: Ending | None = None) -> Measurement:

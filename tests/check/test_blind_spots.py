@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gradaudit.check import GradientMismatch, gradcheck
-from gradaudit.check.draws import Draws
+from gradaudit.check.differences.draws import Draws
 from tests.check.kit import C128, F64, Counted, agreed, custom, rnd, spoil, unmaterialized
 
 FORWARD = {"check_forward_ad": True, "check_backward_ad": False}
@@ -85,10 +85,10 @@ def test_narrow_feature_is_not_stepped_over():
 
 
 def test_error_built_against_the_probes_of_one_point_shows_at_another(monkeypatch):
-    drawn, starter = [], Draws.starter
-    monkeypatch.setattr(Draws, "starter", lambda *args: drawn.append(starter(*args)) or drawn[-1])
+    drawn, weights = [], Draws.weights
+    monkeypatch.setattr(Draws, "weights", lambda *args, **kind: drawn.append(weights(*args, **kind)) or drawn[-1])
     assert gradcheck(torch.clone, rnd(60))
-    unseen = torch.linalg.svd(drawn[1]).Vh[-1]  # orthogonal to every direction that was used
+    unseen = torch.linalg.svd(torch.stack(drawn)).Vh[-1]  # orthogonal to every direction that was used
     function = spoil(lambda g: g + g[0] * unseen)
     assert gradcheck(function, rnd(60), raise_exception=False)
     assert not agreed(function, rnd(60, seed=1))
@@ -134,3 +134,83 @@ def test_branch_between_the_zeros_of_one_input():
 def test_huge_entry_does_not_swallow_a_wrong_one(mode):
     x = torch.zeros(40, dtype=F64, requires_grad=True)
     assert not agreed(lambda x: 2.0**70 * x[0] + x[1:].detach(), x, eps=2**-20, **mode)
+
+
+def skipping(empty):
+    """A square whose backward leaves out what `empty` takes to have no cotangent."""
+    return custom(torch.square, lambda x, g: 2 * x * g * ~empty(g))
+
+
+def blocks_by_first_row(g):
+    return (g[::4] == 0).all(-1).repeat_interleave(4)[: len(g), None]
+
+
+def skips_by_branching(x, g):
+    return torch.stack([2 * a * b if b[:-1].any() else 0 * a for a, b in zip(x, g, strict=True)])
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("shape", [(8, 33), (21, 70), (300, 129)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        skipping(lambda g: ~g[:, :32].ne(0).any(-1, keepdim=True)),
+        skipping(lambda g: g[:, : g.shape[1] // 16 * 16].abs().sum(-1, keepdim=True) == 0),
+        skipping(lambda g: (g[:-1] == 0).all(0)),
+        skipping(lambda g: (g[:, 1:] == 0).all(-1, keepdim=True)),
+        skipping(lambda g: (g[:, ::2] == 0).all(-1, keepdim=True)),
+        skipping(lambda g: g.flatten()[: g.numel() - 3].abs().max() == 0),
+        skipping(blocks_by_first_row),
+        custom(torch.square, skips_by_branching),
+    ],
+    ids=["first_tile", "whole_tiles", "columns", "head", "stride", "flat_tail", "blocks", "branch"],
+)
+def test_backward_that_skips_what_looks_empty(function, shape, seed):
+    with pytest.raises(GradientMismatch, match="Jacobian mismatch"):
+        gradcheck(function, rnd(*shape, seed=seed))
+
+
+def test_backward_that_skips_only_what_is_empty_stays_cheap():
+    function = Counted(skipping(lambda g: (g == 0).all(-1, keepdim=True)))
+    assert gradcheck(function, rnd(300, 129))
+    assert function.calls < 20
+
+
+def test_hook_that_skips_is_noticed_too():
+    def function(x):
+        y = x.square()
+        if y.requires_grad:
+            y.register_hook(lambda g: g * g[:, :32].ne(0).any(-1, keepdim=True) if g is not None else None)
+        return y
+
+    assert not agreed(function, rnd(8, 33))
+
+
+@pytest.mark.parametrize("row", [0, 17, 41, 59])
+def test_rule_that_misbehaves_for_a_single_one_in_one_row(row):
+    assert not agreed(spoil(lambda g: 2 * g if g[row] == 1 and g.count_nonzero() == 1 else g), rnd(60))
+
+
+@pytest.mark.parametrize("value", [1.0, -0.5, 255.0, 0.1])
+def test_branch_on_a_round_value_that_changes_only_the_slope(value):
+    def forward(p):
+        return torch.where(p[1] == value, p[0] + 2 * (p[0] - start), p[0])
+
+    start = rnd(40).detach()
+    function = custom(forward, lambda p, g: torch.stack([g, 0 * g]))
+    assert not agreed(function, torch.stack([start, torch.full_like(start, value)]).requires_grad_())
+
+
+def test_full_mode_shares_blindness_to_a_feature_narrower_than_its_step():
+    x = rnd(60)
+    centre = x.detach().clone()
+
+    def function(x):
+        offset = (x.detach() - centre) / 1e-8
+        return x + 1e-9 * offset * torch.exp(-(offset**2))
+
+    assert agreed(function, x)
+
+
+def test_full_mode_shares_blindness_to_an_entry_lost_in_rounding():
+    assert agreed(lambda x: 1e15 + 0 * x + 1e-3 * x.detach().flip(0), rnd(60))

@@ -33,8 +33,8 @@ def test_report_reads_well():
         str(report),
         """\
 Checked output with respect to args[0] (seed 7)
-  rev: probe, 14 calls, against float64
-  rev over rev: probe, 15 calls, against float64""",
+  rev: probe, 10 calls, against float64
+  rev over rev: probe, 9 calls, against float64""",
     )
 
 
@@ -196,12 +196,13 @@ def test_function_that_rounds_inside():
 
 
 def test_max_calls_refuses_a_long_comparison_but_not_a_probe():
-    torch.manual_seed(0)
-    x = torch.randn(12, 12, dtype=torch.float64)
-    check_grads(torch.linalg.det, ((x / 4).requires_grad_(),), max_calls=1)
+    def rough(x):
+        return spoil(lambda g: g * (1 + 1e-4))(x.cumsum(0))
+
+    check_grads(torch.linalg.det, (rnd(12, 12) / 4,), max_calls=1)
     with pytest.raises(Inconclusive, match="Raise max_calls"):
-        check_grads(torch.linalg.det, ((x * 9).requires_grad_(),), max_calls=100)
-    assert check_grads(torch.linalg.det, ((x * 9).requires_grad_(),)).derivatives[0].method == "entries"
+        check_grads(rough, (rnd(144),), max_calls=100)
+    assert check_grads(rough, (rnd(144),)).derivatives[0].method == "entries"
 
 
 def test_wrong_entry_beside_a_kink_is_still_wrong():

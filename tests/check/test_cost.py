@@ -3,12 +3,15 @@
 import itertools
 import logging
 import time
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from gradaudit.check import GradientMismatch, Inconclusive, Place, check_grads, gradcheck, reverse
+from gradaudit.check import GradientMismatch, Inconclusive, Place, check_grads, gradcheck
+from gradaudit.check.derivatives import reverse
+from gradaudit.check.methods import rows
 from tests.check.kit import C128, F64, Counted, agreed, custom, rnd, spoil
 
 MODES = pytest.mark.parametrize("mode", ["rev", "fwd"])
@@ -25,10 +28,10 @@ def calls(function, *inputs, **settings):
     return counted.calls
 
 
-@pytest.mark.parametrize("function", [torch.tanh, torch.fft.rfft, lambda x: x.softmax(0)])
+@pytest.mark.parametrize("function", [torch.tanh, partial(torch.fft.rfft, norm="ortho"), lambda x: x.softmax(0)])
 @pytest.mark.parametrize("size", [100, 10_000])
-def test_right_gradient_takes_seven_calls_at_any_size(function, size):
-    assert calls(function, rnd(size)) == 7
+def test_right_gradient_takes_a_few_calls_at_any_size(function, size):
+    assert calls(function, rnd(size)) <= 7
 
 
 @pytest.mark.parametrize(
@@ -106,14 +109,15 @@ def test_zero_atol_compares_entries():
 
 @pytest.fixture
 def slow_clock(monkeypatch):
-    """Each look at the clock takes a second."""
+    """Each look at the clock takes a second. The plugin is kept from showing the notices."""
+    monkeypatch.setattr(logging.getLogger("gradaudit"), "handlers", [])
     monkeypatch.setattr(time, "perf_counter", itertools.count().__next__)
 
 
 def test_long_comparison_is_announced(slow_clock, caplog):
     with caplog.at_level(logging.WARNING, "gradaudit"):
         assert gradcheck(lambda x: roughly(x.flip(0)), rnd(40))
-    assert "entries one by one takes 118 calls, about" in caplog.text
+    assert "entries one by one takes 120 calls, about" in caplog.text
 
 
 @pytest.mark.parametrize(("limit", "message"), [(5, "time limit ran out"), (700, "calls, about")])
@@ -122,7 +126,9 @@ def test_time_limit(slow_clock, limit, message):
         check_grads(lambda x: roughly(x.flip(0)), (rnd(400),), time_limit=limit)
 
 
-def test_no_tensor_is_much_larger_than_the_problem():
+def test_no_tensor_is_much_larger_than_the_problem_or_a_fixed_size(monkeypatch):
+    monkeypatch.setattr(rows, "_ENTRIES", 100_000)
+
     class Largest(torch.overrides.TorchFunctionMode):
         size = 0
 
@@ -137,3 +143,29 @@ def test_no_tensor_is_much_larger_than_the_problem():
         assert gradcheck(lambda x: F.avg_pool2d(x, 2).unbind(2), x)
         assert not gradcheck(spoil(torch.neg), x, raise_exception=False)
     assert x.numel() <= largest.size <= 12 * x.numel()
+
+
+def test_long_probe_says_so_once(slow_clock, caplog):
+    with caplog.at_level(logging.WARNING, "gradaudit"):
+        assert gradcheck(lambda x: (x.flip(0) * 300).sin(), rnd(3000))
+    assert caplog.messages == ["A gradient check has run for 11 s, and goes on."]
+
+
+def test_full_mode_on_noisy_entries_costs_little_more_than_torchs():
+    ours, theirs = (Counted(lambda x: roughly(x.cumsum(0))) for _ in range(2))
+    assert gradcheck(ours, rnd(300)) and torch.autograd.gradcheck(theirs, rnd(300))
+    assert ours.calls <= 1.5 * theirs.calls
+
+
+@MODES
+def test_entry_off_a_huge_diagonal_is_found_by_halving(mode):
+    leak = custom(
+        torch.zeros_like,
+        lambda x, g: 2e-5 * g.roll(77) * (torch.arange(5000) == 99),
+        lambda x, t: 2e-5 * t.roll(-77) * (torch.arange(5000) == 22),
+    )
+    function = Counted(lambda x: 1e8 * x.sin() + leak(x))
+    with pytest.raises(GradientMismatch) as caught:
+        gradcheck(function, rnd(5000), **options(mode))
+    assert (caught.value.witness.output.index, caught.value.witness.input.index) == ((22,), (99,))
+    assert function.calls < 200

@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gradaudit.check import GradientMismatch, check_grads, domain, gradcheck
+from gradaudit.check import GradientMismatch, check_grads, gradcheck
+from gradaudit.check.differences import domain
 from tests.check.kit import F64, Counted, rnd, spoil
 
 

@@ -67,7 +67,7 @@ Jacobian mismatch for output 1 with respect to input 1.
     assert (copy.witness.input, copy.modes) == (Place("input 1", (20, 7)), ("rev",))
 
 
-def test_fast_mode_changes_nothing():
+def test_fast_mode_is_as_strict():
     function, x = custom(lambda x: x.softmax(0), lambda x, g: g * 0), rnd(400)
     assert torch.autograd.gradcheck(function, x, fast_mode=True)
     assert not gradcheck(function, x, fast_mode=True, raise_exception=False)
@@ -210,7 +210,7 @@ class Stop(BaseException):
 
 
 @pytest.mark.parametrize("entry", [gradcheck, gradgradcheck, lambda f, inputs: check.check_grads(f, inputs)])
-@pytest.mark.parametrize("last", [1, 2, 3, 6, None])
+@pytest.mark.parametrize("last", [1, 2, 3, 5, None])
 def test_inputs_and_generator_are_restored(entry, last):
     def body(x, counter):
         counter += 1

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from gradaudit.check import torch_private
-from tests.check.kit import rnd, unmaterialized
+from gradaudit.check.derivatives.handwritten import Watch
+from tests.check.kit import Counted, rnd, spoil, unmaterialized
 
 
 def test_backward_keeps_the_graph_and_allows_unused_inputs():
@@ -47,3 +48,25 @@ def test_once_differentiable_leaves_a_node_that_raises():
     gradient = torch.autograd.function.once_differentiable(lambda ctx, g: g * 2)(None, rnd(2))
     with pytest.raises(RuntimeError, match="once_differentiable"):
         torch_private.raise_if_once_differentiable([gradient.sin()])
+
+
+def test_native_nodes_are_told_from_custom_ones():
+    output = spoil(torch.neg)(rnd(2)).sin()
+    assert [torch_private.is_native(node) for node in torch_private.graph_nodes([output])] == [True, False, True]
+
+
+def test_mode_sees_the_python_code_of_a_backward():
+    watch, x = Watch(), rnd(2)
+    torch_private.backward([x.sin()], (x,), [x.detach()], mode=watch)
+    assert not watch.saw_python
+    torch_private.backward([spoil(torch.neg)(x)], (x,), [x.detach()], mode=watch)
+    assert watch.saw_python
+
+
+@pytest.mark.parametrize("forward", [False, True])
+def test_fast_mode_gives_its_verdict_without_the_full_jacobian(forward):
+    options = {"eps": 1e-6, "atol": 1e-5, "rtol": 1e-3, "nondet_tol": 0.0, "masked": False}
+    wrong = Counted(spoil(lambda g: -100 * g))
+    assert torch_private.fast_mode_passes(torch.sin, (rnd(50),), forward, **options)
+    assert not torch_private.fast_mode_passes(wrong, (rnd(50),), forward, **options)
+    assert wrong.calls < 10

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from gradaudit.check import GradientMismatch, Inconclusive, check_grads
-from gradaudit.check.products import Products
+from gradaudit.check.entrances.products import Products
 from gradaudit.ops.checks import CHECKS, NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative

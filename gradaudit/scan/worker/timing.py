@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gradaudit.check.intercept import intercept
 from gradaudit.common import clock
 from gradaudit.common.files import site_packages
-from gradaudit.common.records import Ending, Environment, Outcome, storable
+from gradaudit.common.records import Cause, Ending, Environment, Outcome, storable
 from gradaudit.scan.records import Engine, Measurement, Run, unmeasured
 from gradaudit.scan.worker.alarm import Alarm, Paced
 from gradaudit.targets.endings import ending_of
@@ -82,6 +82,8 @@ def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float)
         clock.cancel_alarm()
     if alarm.may_have_caused(ending):
         ending, seconds = Ending(Outcome.TIMEOUT), limit
+    elif ending.outcome is Outcome.PASS and counts.weakest:
+        ending = Ending(Outcome.SKIPPED, f"passes only as strictly as fast mode: {counts.weakest}", Cause.UNSETTLED)
     return replace(
         unmeasured(case),
         engine=engine,

@@ -2,7 +2,7 @@
 
 import torch
 
-from gradaudit.check.products import Products
+from gradaudit.check.entrances.products import Products
 from gradaudit.ops.samples import Call
 
 

@@ -1,0 +1,1 @@
+"""The analytic side: what reverse and forward mode say, and what else they owe."""

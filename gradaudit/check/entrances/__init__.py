@@ -1,0 +1,1 @@
+"""The public functions: from a user's call to first-order checks."""

@@ -1,0 +1,47 @@
+"""Derivatives as functions in their own right, so that the next order is a first-order check again."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gradaudit.check.derivatives.forward import jvp
+from gradaudit.check.derivatives.side_checks import or_zeros
+from gradaudit.check.differences.layout import dense
+from gradaudit.check.differences.problem import Point, Tensors
+from gradaudit.check.errors import Mode
+
+
+def weighted_by(point: Point, mode: Mode) -> Tensors:
+    """Gives the tensors that the mode's weights resemble: cotangents the outputs, tangents the inputs."""
+    return point.outputs if mode == "rev" else point.inputs
+
+
+def derive(point: Point, mode: Mode, weights: Sequence[Tensor], *, nested: bool) -> Point:
+    """Gives the vector-Jacobian or Jacobian-vector product, as a function of the inputs and the vector.
+
+    `nested` asks for `torch.func`, which is needed when forward mode occurs twice in the whole derivative.
+    """
+    count = len(point.inputs)
+
+    def reverse(*values: Tensor) -> Tensors:
+        cotangents = tuple(cotangent.clone() for cotangent in values[count:])
+        if nested:
+            return tuple(torch.func.vjp(point.function, *values[:count])[1](cotangents))
+        inputs = values[:count]
+        pairs = [(o, v) for o, v in zip(point.function(*inputs), cotangents, strict=True) if o.requires_grad]
+        outputs, used = [o for o, _ in pairs], [v for _, v in pairs]
+        found = torch.autograd.grad(outputs, inputs, used, create_graph=True, allow_unused=True)
+        return tuple(map(dense, or_zeros(found, inputs)))
+
+    def forward(*values: Tensor) -> Tensors:
+        return or_zeros(jvp(point.function, values[:count], values[count:], nested=nested), point.outputs)
+
+    if mode == "rev":
+        function, outputs = reverse, [f"the gradient of {name}" for name in point.input_names]
+        extra = [f"the cotangent of {name}" for name in point.output_names]
+    else:
+        function, outputs = forward, [f"the tangent of {name}" for name in point.output_names]
+        extra = [f"the direction of {name}" for name in point.input_names]
+    inputs = (*point.inputs, *(weight.detach().requires_grad_() for weight in weights))
+    return Point(function, inputs, function(*inputs), [*point.input_names, *extra], outputs)

@@ -1,0 +1,1 @@
+"""Rules on entries that break the tolerance. The entrances differ only in their judge."""
