@@ -1,7 +1,9 @@
 import pytest
 
 from gradaudit.source.reasons import classify, describes_slow_tests, is_slow_name
+from tests.helpers import ROOT
 
+LABELLED = [line.split("\t") for line in (ROOT / "tests/data/reasons.tsv").read_text("utf-8").splitlines()[1:]]
 TIME = [
     "Takes ages",
     "too slow",
@@ -23,6 +25,12 @@ TIME = [
     "need --runslow option to run",
     "set RUN_SLOW=1 to run",
     "fast mode to save time",
+    "This test is very slow (about 2 min)",
+    "Slow test, run manually",
+    "exceeds CI time limit",
+    "Very slow due to numerical gradient computation",
+    "gradcheck is too slow for this op in CI",
+    "Disabled to keep CI fast",
 ]
 MIXED = [
     "too slow and flaky",
@@ -64,6 +72,24 @@ OTHER = [
 )
 def test_reason(text, about):
     assert classify(text) == about
+
+
+def test_no_other_reason_counts_as_time():
+    assert [text for label, text in LABELLED if label != "time" and classify(text) == "time"] == []
+
+
+def test_most_reasons_about_time_are_recognised():
+    texts = [text for label, text in LABELLED if label == "time"]
+    missed = [text for text in texts if classify(text) != "time"]
+    assert len(missed) <= 20, missed
+
+
+@pytest.mark.parametrize("joint", [", ", "; ", " and ", " because ", "\n", " - "])
+def test_a_second_reason_is_never_hidden_by_time(joint):
+    # These give no reason at all.
+    others = {text for label, text in LABELLED if label == "other"} - {"TODO", "run manually", "skipped by default"}
+    texts = [joint.join(pair) for other in others for pair in (("too slow", other), (other, "too slow"))]
+    assert [text for text in texts if classify(text) == "time"] == []
 
 
 def test_a_slow_name_leaves_the_comment_free_to_describe_the_test():

@@ -1,4 +1,8 @@
-"""Tells whether a marker exists for time alone. In doubt, it does not."""
+"""Tells whether a marker exists for time alone. In doubt, it does not.
+
+The rule: some clause has a phrase for time, and every other word is a known one. A clause with such a phrase may say
+what is slow and where. Any other clause may say only that the test is skipped, or how to run it.
+"""
 
 import re
 from functools import cache
@@ -18,69 +22,75 @@ def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-])(?:{pattern})(?!\w)", re.IGNORECASE | re.VERBOSE)
 
 
-# Here "slow" names a mode, a job, a switch or a kernel, and says nothing of the marker's own reason.
-_SLOW_AS_A_NAME = _words(r"slow[ -](?:grad(?:grad)?check|mode|path|kernel|fallback|implementation)")
-_TIME = _words(r"""
-    slow(?:ly|er|est|ness)? | sluggish | expensive | costly | lengthy | long[ -]running | time[ -]consuming
-    | (?:too|very|so|quite|really)[ ]long(?![ ](?:for|to[ ]fit)) | (?:too[ ]much|(?:a[ ])?lots?[ ]of|long)[ ]time
-    | t(?:akes?|aking|ook)[ ](?:\w+[ ])?(?:ages|forever|long(?:er)?|a[ ]while|time)
-    | (?:t(?:akes?|aking|ook)|needs?|runs?|lasts?)[ ](?:[\w~<>]+[ ]){0,3}[~<>]?[\d.]+[ ]?(?:s|secs?|mins?|m|h|hrs?)
-    | (?:\d+)?(?:seconds|minutes?|hours?) | tim(?:es?|ed|ing)[ -]?outs?
-    | (?:long|high|reduces?|saves?)[ ](?:\w+[ ])?run[ -]?time
-    | (?:save|saves|saving|reduce|reduces|cut|ci|test|testing)[ ]time | speed(?:s|ing)?[ ](?:\w+[ ])?up | for[ ]speed
-    | faster | --run-?slow | run_?slow\w* | \w+_slow(?:_tests?)?
+# Here "slow" names a mode or a kernel, or is part of a command, and says nothing of the marker's own reason.
+_SLOW_AS_A_NAME = _words(r"""
+    slow[ -](?:grad(?:grad)?check|mode|path|kernel|fallback|implementation) | -m[ =]*["']*not[ ]\w+
 """)
-_OTHER = _words(r"""
+_TIME = _words(r"""
+    (?:too[ ])?(?:slow(?:ly|er|est|ness|s[ ]down)? | sluggish | expensive | costly | lengthy | time[ -]consuming)
+    | long[ -]running | (?:too|very|so|quite|really)[ ]long(?![ ](?:for|to[ ]fit))(?:[ ]time)?
+    | (?:too[ ]much|lots?[ ]of|long|saves?|saving|reduces?|cuts?|ci|test|testing)[ ]
+      (?:ci[ ]|test[ ])?(?:run[ -]?)?time(?![ ](?:limit|budget))
+    | t(?:akes?|aking|ook)[ ](?:ages|forever|(?:too[ ])?long(?:er)?(?:[ ]time)?|a[ ]while|time)
+    | (?:needs[ ])?(?:\d[\d.]*\+?[ -]?(?:s|secs?|mins?|h|hrs?) | (?:\d[\d.]*\+?[ -]?)?(?:seconds|minutes?|hours?))
+    | tim(?:es?|ed|ing)[ -]?outs? | time[ ](?:limit|budget)s? | speeds?[ ]up | for[ ]speed | faster
+    | keeps?[ ](?:\w+[ ]){1,3}(?:fast|quick|short)
+    | (?:needs?[ ]|requires?[ ])?(?:--(?:run-?)?slow | run_?slow(?:_tests?)? | \w+_with_slow)(?:=\w+)?
+""")
+# Harmless as a whole, though some of their words are not harmless alone.
+_HARMLESS_PHRASES = _words(r"""
+    but[ ](?:it[ ])?(?:works|passes)(?![ ]\w) | not[ ]run[ ]by[ ]default | opt[ -]in
+    | benchmark[ ]again(?:[ ]with[ ]the[ ]new[ ]implementation)? | (?:reduce|shrink)[ ](?:the[ ])?input[ ]sizes?
+    | cpu[ ]and[ ](?:cuda|gpu) | only(?=[ ]run[ ](?:nightly|manually|with[ ]--))
+    | (?:float|complex)\d+ | \d+(?:x\d+)+ | [1-5]d
+""")
+_HOW_TO_RUN = """
+    a an the this these it its is are be s we so to for with by in on now here otherwise alternatively instead just
+    skip skips skipped skipping disable disabled marked enable run set use pass option flag todo note nb
+    default manually locally nightly ci test tests
+"""
+# None of these may name a fault, a need or a platform.
+_WHAT_IS_SLOW = """
+    of at as per each all when due than especially would using
+    very quite really rather pretty extremely way far much bit somewhat prohibitively painfully computationally
+    about around almost nearly roughly approximately over more several few many two three five ten half
+    take takes taking took runs running exceed exceeds compute computing computation complete finish execute
+    regular routine every commit pr github actions travis jenkins circleci runner runners job suite unit testing
+    case cases check checks checking grad grads gradgrad gradcheck gradchecks gradgradcheck gradient gradients
+    jacobian jacobians hessian derivative derivatives backward forward numerical finite differences
+    second higher order fast full mode op ops operator function kernel kernels layer model module conv convolution
+    attention sparse dense large larger big input inputs size sizes shape shapes sample samples tensor tensors
+    image images batch batches cpu cuda gpu complex float double
+"""
+_IN_ANY_CLAUSE = frozenset(_HOW_TO_RUN.split())
+_BESIDE_TIME = _IN_ANY_CLAUSE.union(_WHAT_IS_SLOW.split())
+_UNRELIABLE = _words(r"""
+    flak\w* | (?<!not[ ])fail(?:s|ing)?(?!-) | intermittent\w* | sporadic\w*
+    | segfault\w* | hangs | oom | out[ ]of[ ]memory
+""")
+# The comment of a mark that is named slow may describe the test in any words but these.
+_SECOND_REASON = _words(r"""
     fail\w* | flak\w* | crash\w* | segfault\w* | segv | abort\w* | hang\w* | deadlock\w* | freez\w* | stuck
     | bug\w* | broke\w* | break\w* | wrong\w* | incorrect\w* | inaccura\w* | mismatch\w* | \w*errors? | \w*exceptions?
     | raises? | throws? | nans? | inf | overflow\w* | unstable | \w*stabilit\w* | precision | toleranc\w* | rounding
     | non-?determin\w* | random\w* | intermittent\w* | sporadic\w* | sometimes | occasional\w* | diverg\w* | converg\w*
     | memory | ram | oom\w* | \d+[ ]?[gm]i?b | leak\w* | disk | download\w* | network | internet | weights
     | licen[cs]e\w* | unsupported | unimplemented | deprecated | missing | unavailable | redundant | obsolete | fixme
-    | removed | renamed | rewrit\w* | replaced
-    | (?:not|no|never)[ ](?:\w+[ ])?(?:support|implement|work|available|pass|differentiable|need|slow)\w*
-    | (?:needs?|requires?)[ ](?:an?[ ]|\d+[ ])?(?:gpus?|cuda)
+    | removed | renamed | rewrit\w* | replaced | garbage | corrupt\w* | overwrit\w* | blocked | var(?:y|ies)
+    | needs? | requires? | must | never | cannot | not(?![ ]an?\b) | no[ ](?:\w+[ ])?(?:support|work|need)\w*
     | windows | win32 | mac(?:os)? | osx | darwin | rocm | mps | xpu | xla | tpu | arm\w* | aarch64 | s390x | ppc\w*
     | amd | intel | nvidia | apple | [avh]100 | m[1-9] | (?:py|python|torch|pytorch|numpy)[ ]?[<>=]*[ ]?\d\S*
     | asan | ubsan | tsan | valgrind | debug | dynamo | inductor | coverage
     | https?://\S+ | issues? | \#\d+ | gh-\d+
 """)
-# Words that give no reason at all: they say what is skipped, where, or how to run it.
-_FILLER = r"""(?:(?:
-    skip(?:s|ped|ping)? | disabled? | marked | note | nb | todo | tests? | this | it | is | them | for | now | so
-    | we | by | default | (?=\w*[\d_])\w+
-    | on | in | the | a | with | without | only | use | using | run | set | pass | to | enable | ci | locally | nightly
-    | especially | fast | full | mode | instead | works | passes | fine | ok | otherwise | though | here | enough | even
-    | compute | check | complete | finish | execute | each | per | case | time | than | more | of | at | all | jacobian
-    | github | actions | runners? | machines? | when | too | very | many | kernels? | images? | batch(?:es)? | tensors?
-    | travis | jenkins | circleci | unit | these | shapes? | opt | option | flag | env | environment | variable
-    | large | big | inputs? | sizes? | cpu | cuda | gpu | complex | float | double | (?:grad){1,2}(?:check)?
-)\b\W*)*"""
-_NO_REASON = re.compile(
-    rf"(?:alternatively|todo|consider|maybe)?\W*(?:reduce|shrink|benchmark|re-?measure|re-?enable)\b.* | {_FILLER}",
-    re.IGNORECASE | re.VERBOSE,
-)
-# What may follow the words for time: filler, and a few words that say for what.
-_NOTHING_MORE = re.compile(rf"\W*{_FILLER}(?:for\b(?:\W+\w+){{1,3}}\W*)?", re.IGNORECASE | re.VERBOSE)
-# What may not stand before them: then something else is slow, or something else happens too.
-_ASIDE = _words("which | who | that | makes? | causes? | leaves? | other | later | if | unless")
-# In the comment of a mark that is named slow, these state a condition, where other words describe the test.
-_DEMAND = _words("needs? | requires? | must | not(?![ ](?:an?|run)\\b) | never | cannot")
-_THAT = _words("(?:tests?|checks?|cases?)[ ](?:that|which)")
 _CLAUSE_END = re.compile(
-    r"[;!()\n]|[.,:](?:\s|$)|\s[-\u2013\u2014+&]+\s|\b(?:and|but|also|plus|or|besides)\b", re.IGNORECASE
+    r"[;!?()\n]|[.,:](?:\s|$)|\s[-+&/]+\s|[\u2013\u2014]|\b(?:and|but|also|plus|or|besides|since|because(?! of))\b",
+    re.IGNORECASE,
 )
-# A comment's line that ends in one of these, or is this long, goes on in the next.
-_WRAPPED = re.compile(
-    r"(?m)(^.{60,}|\b(?:a|an|the|is|are|to|of|on|in|for|with|too|very|needs|takes|runs))\n(?=[a-z\d])"
-)
-_TROUBLE = _words(r"""
-    flak\w* | (?<!not[ ])fail(?:s|ing)?(?!-) | intermittent\w* | sporadic\w*
-    | segfault\w* | hangs | oom | out[ ]of[ ]memory
-""")
-_SELECTION = re.compile(r"""-m[ =]*["']*not \w+""")
+# A comment's line that ends in one of these goes on in the next.
+_WRAPPED = re.compile(r"\b(a|an|the|is|are|to|of|on|in|for|with|too|very|needs|takes|runs)\n")
 _HEDGE_OR_LIMIT = _words(r"""
-    can | may | might | not | fast\w* | quick\w* | short | under | within | less | limit\w* | time-?outs?
+    can | may | might | not | fast\w* | quick\w* | short | under | within | less | limit\w* | budget\w* | time-?outs?
 """)
 _SLOW_NAME = re.compile(
     r"(?:^|_)(?:(?:very|too|super|extra)?slow(?:test)?|expensive|heavy|lengthy|long_?run(?:ning)?|time_?consuming)"
@@ -97,31 +107,26 @@ def is_slow_name(name: str) -> bool:
 @cache
 def classify(text: str, *, named_slow: bool = False) -> About:
     """Tells what a reason is about. Where the marker is `named_slow`, its comment is free to describe the test."""
-    plain = _plain(text)
-    if not named_slow and not _TIME.search(plain):
+    if named_slow:
+        return About.MIXED if _SECOND_REASON.search(_TIME.sub(" ", _pruned(text))) else About.TIME
+    if not mentions_time(text):
         return About.OTHER
-    if not _OTHER.search(plain) and (_demands_nothing(plain) if named_slow else says_nothing_else(text)):
-        return About.TIME
-    return About.MIXED
+    return About.TIME if says_nothing_else(text) else About.MIXED
 
 
 def says_nothing_else(text: str) -> bool:
     """Whether each clause is about time or gives no reason, so that the text can go with its marker."""
-    clauses = (clause.strip(" \t\"'`") for clause in _CLAUSE_END.split(_plain(text)))
-    return all(map(_is_only_time, clauses))
+    return all(map(_has_only_known_words, _CLAUSE_END.split(_pruned(text))))
 
 
-def _demands_nothing(text: str) -> bool:
-    demands = (clause for clause in _CLAUSE_END.split(text) if _DEMAND.search(clause) and not _TIME.search(clause))
-    return all(_NO_REASON.fullmatch(" ".join(_DEMAND.sub("", clause).split())) for clause in demands)
+def _has_only_known_words(clause: str) -> bool:
+    rest, about_time = _TIME.subn(" ", clause)
+    known = _BESIDE_TIME if about_time else _IN_ANY_CLAUSE
+    return known.issuperset(re.findall(r"\w+", rest.lower()))
 
 
-def _is_only_time(clause: str) -> bool:
-    """Whether time is all that it speaks of. "The timeout argument was removed" only has such a word."""
-    if time := _TIME.search(clause):
-        before, after = clause[: time.start()], _TIME.sub("", clause[time.end() :])
-        return bool(_NOTHING_MORE.fullmatch(after)) and not _ASIDE.search(_THAT.sub("", before))
-    return bool(_NO_REASON.fullmatch(clause))
+def _pruned(text: str) -> str:
+    return _HARMLESS_PHRASES.sub(" ", _plain(text))
 
 
 def mentions_time(text: str) -> bool:
@@ -134,7 +139,7 @@ def names_a_gpu(text: str) -> bool:
 
 def trouble_in(docstring: str) -> str:
     """Finds the line in which a test says of itself that it is unreliable."""
-    return next((line.strip() for line in docstring.splitlines() if _TROUBLE.search(line)), "")
+    return next((line.strip() for line in docstring.splitlines() if _UNRELIABLE.search(line)), "")
 
 
 def describes_slow_tests(description: str) -> bool:
@@ -144,7 +149,7 @@ def describes_slow_tests(description: str) -> bool:
 
 
 def _plain(text: str) -> str:
-    text = _SELECTION.sub("", _WRAPPED.sub(r"\1 ", text)).replace("n't", " not")
+    text = re.sub("n['\u2019]t", " not", _WRAPPED.sub(r"\1 ", text))
     return _SLOW_AS_A_NAME.sub("gradcheck", text)
 
 
