@@ -87,3 +87,27 @@ def test_when_torch_moves_its_test_modules_only_the_torch_target_stops(folder, t
     env = NO_GPU | {"PYTHONPATH": str(tmp_path)}
     assert "private test modules" in gradaudit("list", "torch", cwd=folder, env=env, status=2).stderr
     gradaudit("scan", "db.py:op_db", "--all", "--out", tmp_path, cwd=folder, env=env)
+
+
+def test_a_results_file_over_the_limit(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(store.MAX_BYTES + 1)
+    (line,) = gradaudit("report", "huge.json", cwd=tmp_path, status=2).stderr.splitlines()
+    assert "huge.json is over 1 GB" in line
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@pytest.mark.parametrize("spare_mb", [10, 50], ids=["while reading", "while decoding"])
+def test_a_results_file_too_large_for_memory(tmp_path, spare_mb):
+    store.save(results([], [row("a/cpu/float64", id=f"case {n}") for n in range(80_000)]), tmp_path / "big.json")
+    code = f"""
+import resource, runpy
+import gradaudit.cli, gradaudit.scan.run
+limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + ({spare_mb} << 20)
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+runpy.run_module("gradaudit", run_name="__main__")
+"""
+    done = run(sys.executable, "-c", code, "report", "big.json", cwd=tmp_path)
+    assert done.returncode == 2, done.stderr
+    (line,) = done.stderr.splitlines()
+    assert "big.json is too large for the memory" in line

@@ -166,3 +166,77 @@ def test_memory_does_not_grow_with_the_log(tmp_path):
             tracemalloc.stop()
 
     assert peak(20_000) < 1.5 * peak(5_000)
+
+
+@pytest.mark.parametrize("name", ["pytorch-rerun.log", "junit-rerun.xml"])
+def test_pytorchs_reruns_are_flaky(name):
+    (found,) = read(LOGS / name, ops=["sin"]).cases
+    assert (found.op, found.outcome, found.cause, found.seconds) == ("sin", "skipped", "flaky", ())
+
+
+def junit(*insides):
+    case = '<testcase classname="tests.test_layers" name="test_a" time="0.1">{}</testcase>'
+    return f"<testsuite>{''.join(map(case.format, insides))}</testsuite>"
+
+
+@pytest.mark.parametrize(
+    ("log", "flaky"),
+    [
+        ("NODE RERUN [ 50%]\nNODE PASSED [0.1s]", True),
+        ("NODE RETRY [ 50%]\nNODE PASSED [0.1s]", True),
+        ("NODE RERUN [ 50%]", True),
+        ("NODE RERUN [9.0s]\nNODE PASSED [0.1s]", True),
+        ("NODE PASSED [0.1s]\n== rerun test summary info ==\nRERUN NODE", True),
+        ("NODE printed\n('RERUN', {'yellow': True}) [0.1s] [ 50%]\nNODE PASSED [0.1s]", True),
+        ("[gw0] [ 50%] RERUN NODE \n[gw0] [ 50%] PASSED NODE \n0.1s call NODE", True),
+        ("[gw0] [ 50%] ('RERUN', {'yellow': True}) [0.1s] NODE\n[gw0] [ 50%] PASSED [0.1s] NODE", True),
+        ("NODE FAILED [0.1s]\nRetrying single test...\nNODE PASSED [0.1s]", True),
+        ("test_a (tests.test_layers) ...     test_a failed - num_retries_left: 3\nNODE PASSED [0.1s]", True),
+        (junit("", ""), True),
+        (junit("<failure/>", ""), True),
+        *((junit(f"<{tag}/>"), True) for tag in ("rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError")),
+        ("NODE RERUN [0.1s]\nNODE FAILED [0.1s]\nFAILED NODE - why", False),
+        (junit("", "<failure/>"), False),
+        (junit("<failure/><rerunFailure/>"), False),
+    ],
+)
+def test_a_rerun_test_is_flaky_unless_it_fails_in_the_end(tmp_path, log, flaky):
+    found = read(written(tmp_path, log.replace("NODE", "tests/test_layers.py::test_a")), suite("test_a"), "full")
+    assert [r.cause == "flaky" for r in found.cases] == [flaky]
+    assert verdicts(found) == ["unproven" if flaky else "broken"]
+
+
+def test_a_pass_in_another_log_does_not_clear_a_rerun(tmp_path):
+    found = read(written(tmp_path, junit(""), "a.xml"), suite("test_a"), "full")
+    assert verdicts(found) == ["remove"]
+    assert verdicts(read(written(tmp_path, junit("", ""), "b.xml"), found, "full")) == ["unproven"]
+
+
+def test_the_outcome_after_a_docstring(tmp_path):
+    log = (LOGS / "unittest-docstring.log").read_text()
+    timed = f"{log}0.100s     {log.splitlines()[0]}\n"
+    assert summary(read(written(tmp_path, timed))) == {("fft.ifft", "float64"): ("pass", 0.1)}
+
+
+@pytest.mark.parametrize("prefix", ["", "2024-05-01T10:00:00.1Z "])
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        ("Checks it. ... ok", "remove"),
+        ("Checks it. ... ok (0.100s)", "remove"),
+        ("A test of conv (strided) ... ok", "remove"),
+        ("FAILED once, like a.py::test_b did ... ok", "remove"),
+        ("Checks it. ... a warning\nok", "remove"),
+        ("Checks it. ... FAIL", "broken"),
+        ("Is it ... ok ... ERROR", "broken"),
+        ("Checks it. ... \n  UNIT (i=1)\nChecks it. ... FAIL", "broken"),
+        ("Checks it. ... skipped 'was ... ok'", "unproven"),
+        ("Checks it. ... expected failure", "unproven"),
+        ("test_b (tests.test_layers.T.test_b) ... ok", "unproven"),
+        ("something else\nok", "unproven"),
+    ],
+)
+def test_a_docstring_hides_no_outcome(tmp_path, prefix, lines, verdict):
+    log = f"UNIT\n{lines}\n0.100s     UNIT".replace("UNIT", "test_a (tests.test_layers.T.test_a)")
+    path = written(tmp_path, "".join(f"{prefix}{line}\n" for line in log.splitlines()))
+    assert verdicts(read(path, suite("T::test_a"), "full")) == [verdict]

@@ -37,7 +37,7 @@ def read(path: Path, kind: type[Record], format: int, upgrade: Callable[[Record,
     """Reads a file of this format. `upgrade` is given its record and its revision."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over 1 GB, the limit for a results file.")
+            raise InputError(f"{path} is over 1 GB, the limit for a results file. Split the run into smaller ones.")
         data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         header = msgspec.json.decode(data, type=_Header)
         if header.format != format:
@@ -45,11 +45,19 @@ def read(path: Path, kind: type[Record], format: int, upgrade: Callable[[Record,
                 f"{path} has format {header.format}, and this gradaudit reads {format}. Upgrade gradaudit."
             )
         record = msgspec.json.decode(data, type=kind)
+        return upgrade(record, header.revision) if upgrade else record
+    except MemoryError:
+        raise too_large(path) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, str(error)) from error
-    return upgrade(record, header.revision) if upgrade else record
+
+
+def too_large(path: Path) -> InputError:
+    return InputError(
+        f"{path} is too large for the memory here. Read it with more, or split the run into smaller ones."
+    )
 
 
 def damaged(path: Path, why: str) -> InputError:

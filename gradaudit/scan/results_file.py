@@ -14,7 +14,11 @@ from gradaudit.targets.kinds import KINDS
 
 def load(path: Path) -> Results:
     results = store.read(path, Results, FORMAT, _upgraded)
-    if problem := next(_broken_references(results), None):
+    try:
+        problem = next(_broken_references(results), None)
+    except MemoryError:
+        raise store.too_large(path) from None
+    if problem:
         raise store.damaged(path, problem)
     return results
 

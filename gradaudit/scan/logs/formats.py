@@ -17,12 +17,13 @@ _LARGEST_JSON = 1 << 26
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OUTCOMES = {
     **dict.fromkeys(["ok", "PASSED"], Outcome.PASS),
-    **dict.fromkeys(["FAIL", "FAILED", "SUBFAILED", "SUBFAIL", "RERUN", "unexpected success"], Outcome.FAIL),
+    **dict.fromkeys(["FAIL", "FAILED", "SUBFAILED", "SUBFAIL", "unexpected success"], Outcome.FAIL),
     **dict.fromkeys(["skip", "skipped", "SKIPPED", "SUBSKIPPED", "XPASS"], Outcome.SKIPPED),
     **dict.fromkeys(["expected failure", "XFAIL"], Outcome.XFAIL),
     "ERROR": Outcome.ERROR,
 }
-_WORD = "|".join(sorted(_OUTCOMES, key=len, reverse=True))
+_RERUNS = ("RERUN", "RETRY")
+_WORD = "|".join(sorted([*_OUTCOMES, *_RERUNS], key=len, reverse=True))
 _TIME = r"\d+(?:\.\d+)?"
 _NODE = r"(?<![^\s\]])[^\s:\]]+\.py::[^\s\[]+(?:\[.*?\](?=\s|$))?"
 _UNIT = r"(?<!\S)\w+ \([\w.]+\)"
@@ -32,15 +33,26 @@ _PATTERNS = [
     for pattern in (
         rf"(?<!\S)(?P<time>{_TIME})s +(?P<phase>setup|call|teardown) +(?P<test>{_NODE})",  # pytest --durations
         rf"(?<!\S)(?P<time>{_TIME})s +(?P<test>{_UNIT})",  # unittest --durations
-        rf"(?P<test>{_UNIT})(?: [(\[].*[)\]])? \.\.\. ?(?:{_RESULT})?",  # unittest -v
-        rf"(?<!\S)(?P<word>{_WORD})\b(?:\(.*?\)|\[.*?\])*:? (?P<test>{_NODE}|{_UNIT})",  # xdist, and summaries
+        rf"(?P<test>{_UNIT})(?: [(\[].*[)\]])? \.\.\. *(?:{_RESULT})?",  # unittest -v
+        rf"(?<!\S)(?P<word>{_WORD})\b(?:\(.*?\)|\[.*?\])*:?(?: \[(?P<time>{_TIME})s\])?"
+        rf" (?P<test>{_NODE}|{_UNIT})",  # xdist, and summaries
         rf"(?P<test>{_NODE})(?: <- \S+)? (?:{_RESULT})?",  # pytest -v
+        rf"(?P<test>{_UNIT})(?: [(\[].*[)\]])?(?P<docstring_follows>\s*$)",  # unittest -v
     )
 ]
 # The result of a test that printed something, on a later line and after any timestamp.
 _LATE_RESULT = re.compile(
     rf"^[\d\s:.TZ-]*(?:[A-Z][a-z]{{2}} [\d :]+)?\s*(?=(?:{_WORD})(?:\s*$| [(\['\"]| +\[)){_RESULT}"
 )
+# A docstring may hold any words, so only a result that ends the line counts.
+_AFTER_DOCSTRING = re.compile(
+    rf""" \.\.\. (?P<word>{_WORD})(?:(?:(?<=skipped)|(?<=skip):) .*?)?(?: \((?P<time>{_TIME})s\))?\s*$"""
+)
+_NEXT_TEST = re.compile(r"(?<!\S)test\w* \(\w+\.[\w.]+\) \.\.\.")
+# How PyTorch's pytest and unittest runners say RERUN.
+_TORCH_RERUN = re.compile(r"\('RERUN', \{.*?\}\)|\b\w+ (?:failed|errored) - num_retries_left: \d+")
+_JUNIT_OUTCOMES = {"failure": Outcome.FAIL, "error": Outcome.ERROR, "skipped": Outcome.SKIPPED}
+_JUNIT_RERUNS = {"rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError"}
 _SHORT_LIST = re.compile(r"slowest \d+ (?:test )?durations")
 
 
@@ -50,6 +62,8 @@ class Line(NamedTuple):
     seconds: float | None = None
     phase: str = ""  # setup, call or teardown; empty for the whole test
     cut_off: bool = False  # from a list of only the slowest phases
+    rerun: bool = False  # it says that the test ran more than once
+    final: bool = False  # it ends the test, so a later outcome is of another run
 
 
 def format_of(path: Path) -> Literal["results", "json", "xml", "text"]:
@@ -82,8 +96,6 @@ def _slow_tests(path: Path) -> Iterator[Line]:
 
 
 def _junit(path: Path) -> Iterator[Line]:
-    signs = {"failure": Outcome.FAIL, "error": Outcome.ERROR, "skipped": Outcome.SKIPPED}
-    signs |= dict.fromkeys(["rerun", "rerunFailure", "flakyFailure"], Outcome.FAIL)
     open_elements = []
     try:
         for event, element in ElementTree.iterparse(path, ("start", "end")):
@@ -92,36 +104,62 @@ def _junit(path: Path) -> Iterator[Line]:
                 continue
             open_elements.pop()
             if element.tag == "testcase":
-                outcome = next((signs[tag] for tag in signs if element.find(tag) is not None), Outcome.PASS)
-                test = f"{element.get('name', '')} ({element.get('classname', '')})"
-                time = element.get("time", "")
-                yield Line(test, outcome, float(time) if re.fullmatch(rf"{_TIME}(?:[eE]-?\d\d?)?", time) else None)
+                yield _junit_case(element)
                 if open_elements:
                     open_elements[-1].clear()  # keeps memory flat
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not well-formed XML: {error}.") from error
 
 
+def _junit_case(element: ElementTree.Element) -> Line:
+    tags = {child.tag for child in element}
+    outcome = next((outcome for tag, outcome in _JUNIT_OUTCOMES.items() if tag in tags), Outcome.PASS)
+    test = f"{element.get('name', '')} ({element.get('classname', '')})"
+    time = element.get("time", "")
+    seconds = float(time) if re.fullmatch(rf"{_TIME}(?:[eE]-?\d\d?)?", time) else None
+    return Line(test, outcome, seconds, rerun=bool(tags & _JUNIT_RERUNS), final=True)
+
+
 def _text(path: Path, of_interest: Callable[[str], bool]) -> Iterator[Line]:
-    waiting, cut_off = "", False
+    waiting, docstring_follows, cut_off = "", False, False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         while text := file.readline(_LONGEST_LINE):
-            text = text.replace("\xa0", " ")  # as a browser copies spaces
-            if "slowest" in text:
-                cut_off = bool(_SHORT_LIST.search(text))
-            named = ".py::" in text or ("test" in text and " (" in text)
-            if named and not of_interest(text):
-                named, waiting = False, ""
-            if not named and not waiting:
+            text = _cleaned(text)
+            if docstring_follows and not text.strip():
                 continue
-            text = _COLOUR.sub("", text) if "\x1b" in text else text
-            found = next(filter(None, (pattern.search(text) for pattern in _PATTERNS)), None) if named else None
-            found = found or (_LATE_RESULT.match(text) if waiting else None)
+            if docstring_follows and " ..." in text and not _NEXT_TEST.search(text):
+                found = _AFTER_DOCSTRING.search(text)
+            else:
+                waiting = "" if docstring_follows else waiting
+                if "slowest" in text:
+                    cut_off = bool(_SHORT_LIST.search(text))
+                named = ".py::" in text or ("test" in text and " (" in text)
+                if named and not of_interest(text):
+                    named, waiting = False, ""
+                found = next(filter(None, (pattern.search(text) for pattern in _PATTERNS)), None) if named else None
+                found = found or (_LATE_RESULT.match(text) if waiting else None)
+            docstring_follows = found is not None and "docstring_follows" in found.re.groupindex
             if not found:
                 continue
             parts = found.groupdict()
-            test, word, time = parts.get("test") or waiting, parts.get("word"), parts.get("time")
+            test, word, time = parts.get("test") or waiting, parts.get("word") or "", parts.get("time")
             waiting = "" if word or time else test
             if not waiting:
-                seconds = float(time) if time else None
-                yield Line(test, _OUTCOMES[word] if word else None, seconds, parts.get("phase") or "", cut_off)
+                yield Line(
+                    test,
+                    outcome=_OUTCOMES.get(word),
+                    seconds=float(time) if time else None,
+                    phase=parts.get("phase") or "",
+                    cut_off=cut_off,
+                    rerun=word in _RERUNS,
+                    final=word in ("FAIL", "FAILED"),
+                )
+
+
+def _cleaned(text: str) -> str:
+    text = text.replace("\xa0", " ")  # as a browser copies spaces
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    if "RERUN" in text or "num_retries_left" in text:
+        text = _TORCH_RERUN.sub("RERUN", text)
+    return text

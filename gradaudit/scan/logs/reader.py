@@ -21,6 +21,7 @@ from gradaudit.targets.records import Case
 
 MAX_OTHER_TESTS = 50_000  # tests that are no known case are only tabulated, and only so many are kept
 _UNCONFIRMED = Ending(Outcome.SKIPPED, "the log does not say that it passed", Cause.UNCONFIRMED)
+_FLAKY = Ending(Outcome.SKIPPED, "the log shows that it was rerun, so it is flaky", Cause.FLAKY)
 
 LogMode = Literal["full", "fast", "unpinned"]  # unpinned: full mode, on a branch without the fast-mode pins
 
@@ -36,8 +37,21 @@ class _LoggedTest:
     outcome: Outcome | None = None
     phases: dict[str, float] = field(default_factory=dict)
     cut_off: bool = False
+    ended: bool = False
+    rerun: bool = False
+    failed_last: bool = False
+
+    @property
+    def flaky(self) -> bool:
+        """Whether it was rerun. One that still fails in the end is a failure."""
+        return self.rerun and not self.failed_last
 
     def add(self, line: formats.Line) -> None:
+        self.rerun |= line.rerun
+        if line.outcome:
+            self.rerun |= self.ended
+            self.ended |= line.final
+            self.failed_last = line.outcome.failed
         self.outcome = min(self.outcome, line.outcome, key=_WORST_FIRST.index)
         if line.seconds is not None:
             self.phases[line.phase] = max(line.seconds, self.phases.get(line.phase, 0.0))
@@ -111,7 +125,7 @@ class LogReader:
         tests = tests or {self._loose(name, "", self._device, ""): test for name, test in others.items()}
         if not tests:
             raise InputError(f"{path} names none of the cases in the results beside it.")
-        if not any(test.phases for test in tests.values()):
+        if not any(test.phases or test.flaky for test in tests.values()):
             raise InputError(f"{path} has no times. Run pytest with -v --durations=0 --durations-min=0, or --junitxml.")
         key = digest(str(path).encode())[:8]
         rows = [self._row(case, test, key, floor if floor < float("inf") else 0.0) for case, test in tests.items()]
@@ -119,6 +133,8 @@ class LogReader:
         return replace(results, environments=environments).with_measurements(rows)
 
     def _row(self, case: Case, test: _LoggedTest, environment: str, floor: float) -> Measurement:
+        if test.flaky:  # without its time, which may be of a run that failed
+            return replace(unmeasured(case, _FLAKY), outcome=Outcome.SKIPPED, environment=environment, from_log=True)
         row = unmeasured(case, None if test.outcome else _UNCONFIRMED)
         outcome = test.outcome or Outcome.SKIPPED
         return replace(row, outcome=outcome, seconds=test.seconds(floor), environment=environment, from_log=True)
