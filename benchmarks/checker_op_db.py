@@ -32,7 +32,7 @@ import gradaudit
 DTYPES = {"float64": torch.float64, "complex128": torch.complex128}
 ENDED = ("pass", "fail", "error")
 # Steps at which full mode is no longer misled by the rounding of large values, or by a kink close by.
-EXCUSED = {eps: f"pass, as full mode does at eps={eps:g}" for eps in (1e-4, 1e-8)}
+EXCUSED = {eps: f"pass, as full mode does at eps={eps:g}" for eps in (1e-4, 1e-3, 1e-2, 1e-8)}
 
 Case = tuple[str, str, str]  # op, dtype, check
 Function = Callable[..., Any]

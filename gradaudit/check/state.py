@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from gradaudit.check.differences.sparse import is_sparse, stored_values
+from gradaudit.check.differences.sparse import memory_of
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
@@ -40,11 +40,6 @@ class RandomState:
             generator.set_state(state)
         for device, state in self._devices:
             torch.get_device_module(device).set_rng_state(state, device)
-
-
-def memory_of(tensor: Tensor) -> Tensor:
-    """Gives the tensor's numbers, writable without autograd noticing."""
-    return stored_values(tensor).data if is_sparse(tensor) else tensor.data
 
 
 @contextmanager

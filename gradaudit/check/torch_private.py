@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch._vmap_internals import _vmap
-from torch.autograd.graph import _engine_run_backward
+from torch.autograd.graph import GradientEdge, _engine_run_backward
 from torch.overrides import TorchFunctionMode, has_torch_function
 
 _NATIVE_NODES = {kind for kind in vars(torch._C._functions).values() if isinstance(kind, type)}
@@ -35,8 +35,8 @@ def fast_mode_passes(function: Callable[..., Any], inputs: tuple[Tensor, ...], f
 
 
 def backward(
-    outputs: Sequence[Tensor],
-    inputs: tuple[Tensor, ...],
+    outputs: Sequence[Tensor] | Sequence[GradientEdge],
+    inputs: tuple[Tensor, ...] | tuple[GradientEdge, ...],
     cotangents: Sequence[Tensor],
     create_graph: bool = False,
     mode: TorchFunctionMode | None = None,

@@ -214,3 +214,41 @@ def test_full_mode_shares_blindness_to_a_feature_narrower_than_its_step():
 
 def test_full_mode_shares_blindness_to_an_entry_lost_in_rounding():
     assert agreed(lambda x: 1e15 + 0 * x + 1e-3 * x.detach().flip(0), rnd(60))
+
+
+def first_tile(x):
+    return skipping(lambda g: (g[:, :16] == 0).all(-1, keepdim=True))(x)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: x + first_tile(x) * (torch.arange(12) < 5)[:, None], (12, 20)),
+        (lambda x: torch.cat([first_tile(x[:, :20]), x[:, 20:]], -1), (4, 160)),
+        (lambda x: first_tile(x).roll(10, -1).tanh(), (30, 17)),
+    ],
+    ids=["padded", "fused", "rolled"],
+)
+def test_skipping_kernel_inside_a_larger_function(function, shape, seed):
+    assert not agreed(function, rnd(*shape, seed=seed))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_opaque_test_for_emptiness_with_tiles_of_any_size(seed):
+    def empty(g):
+        return torch.from_numpy(~g.detach().view(-1, 48)[:, :32].numpy().any(1)).repeat_interleave(48)
+
+    assert not gradcheck(skipping(empty), rnd(48 * 40, seed=seed), raise_exception=False)
+
+
+def test_jump_at_a_tie_that_joint_moves_hide():
+    x, cotangent = torch.zeros(5, 5, dtype=C128, requires_grad=True), rnd()
+    assert not agreed(lambda x: torch.linalg.norm(x, torch.inf), x, "gradgradcheck", grad_outputs=cotangent)
+
+
+@pytest.mark.parametrize("size", [3, 200])
+def test_wide_step_does_not_acquit_a_slope_on_a_flat_piece(size):
+    x = rnd(size)
+    x.data[1] = 3e-6
+    assert not agreed(lambda x: x + (torch.nn.functional.softshrink(x, 2e-5) - x).detach(), x)

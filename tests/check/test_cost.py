@@ -169,3 +169,18 @@ def test_entry_off_a_huge_diagonal_is_found_by_halving(mode):
         gradcheck(function, rnd(5000), **options(mode))
     assert (caught.value.witness.output.index, caught.value.witness.input.index) == ((22,), (99,))
     assert function.calls < 200
+
+
+def test_probe_reads_few_values_back(monkeypatch):
+    """Each read would make a GPU wait."""
+    inputs, reads = [rnd(500, seed=seed) for seed in range(10)], []
+
+    def watch(owner, name):
+        read = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: reads.append(name) or read(*args))
+
+    for name in ("item", "tolist", "nonzero", "unique", "__bool__", "__int__", "__float__"):
+        watch(torch.Tensor, name)
+    watch(torch, "equal")
+    assert gradcheck(lambda *xs: tuple(x.sin() for x in xs), inputs)
+    assert 0 < len(reads) <= 12

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gradaudit import GradientMismatch, WeakCheckWarning, gradcheck
 from gradaudit.check.judges.doubting import MOST_CALLS
-from tests.check.kit import F64, Counted, agreed, rnd, spoil, val
+from tests.check.kit import F64, Counted, agreed, custom, rnd, spoil, val
 
 spec = importlib.util.spec_from_file_location("cases", Path(__file__).parents[2] / "benchmarks/checker_cases.py")
 spec.loader.exec_module(cases := importlib.util.module_from_spec(spec))
@@ -42,14 +42,14 @@ def test_exact_gradient_passes_strictly_in_few_calls(name, fast_mode):
     assert counted.calls < 200
 
 
-@pytest.mark.parametrize("zero", [False, True])
+@pytest.mark.parametrize(("zero", "fast_mode"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("name", KINDS)
-def test_wrong_entry_in_the_noisiest_row_is_caught(name, zero):
+def test_wrong_entry_in_the_noisiest_row_is_caught(name, zero, fast_mode):
     function, inputs, options = cases.build(cases.EXACT[name])
     row = cases.worst_row(function, inputs)
     wrong = cases.with_wrong_entry(function, inputs, options, row, random.Random(0), zero=zero)
     with pytest.raises(GradientMismatch) as caught:
-        gradcheck(wrong, inputs, **options)
+        gradcheck(wrong, inputs, fast_mode=fast_mode, **options)
     assert caught.value.witness.output.index == tuple(
         map(int, torch.unravel_index(torch.tensor(row), wrong(*inputs).shape))
     )
@@ -114,3 +114,17 @@ def test_noisy_entries_that_are_few_are_settled_in_fast_mode():
             (x, torch.eye(3, dtype=F64).requires_grad_()),
             fast_mode=True,
         )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [100, 120, 130])
+def test_shortcuts_in_fast_mode_leave_the_calls_for_the_entries(size):
+    assert gradcheck(lambda x: (4 * x).exp().cumsum(0), rnd(size), fast_mode=True)
+
+
+def test_forward_mode_needs_no_backward():
+    def refuse(x, g):
+        raise ValueError("no backward")
+
+    sin, weights = custom(torch.sin, refuse, lambda x, t: t * x.cos()), rnd(300, 300).detach()
+    assert gradcheck(lambda x: (sin(x) @ weights) ** -2, rnd(300), check_forward_ad=True, check_backward_ad=False)

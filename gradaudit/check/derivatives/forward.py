@@ -66,7 +66,7 @@ class Forward(Analytic):
 
     def rows(self, rows: Tensor) -> Tensor:
         """Asks reverse mode, if there is one. `products` holds that guess against the slopes too."""
-        with suppress(RuntimeError):
+        with suppress(Exception):  # whatever a Function without a backward raises
             self._reverse = self._reverse or Reverse(self.problem)
             return self._reverse.rows(rows)
         return self.source.zeros(len(rows), self.source.size)

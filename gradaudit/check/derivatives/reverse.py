@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from gradaudit.check.derivatives import handwritten
+from gradaudit.check.derivatives import handwritten, inner_kernels
 from gradaudit.check.derivatives.analytic import Analytic, Projection, Singles, gaps
-from gradaudit.check.differences.draws import LIGHT
+from gradaudit.check.differences.draws import HEAVIEST, LIGHT, LIGHTEST
 from gradaudit.check.differences.layout import descend, largest, only
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.torch_private import backward
 
 BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
 _TILE = 2**18
+_RARE = HEAVIEST - (HEAVIEST - LIGHTEST) / 16  # one light weight in 32 is above this
 
 
 class Reverse(Analytic):
@@ -68,6 +69,7 @@ class Reverse(Analytic):
         if not self.is_handwritten:
             return Singles()
         rows = handwritten.corners(self.source, live=slope != 0)
+        rows += inner_kernels.suspect_rows(self.problem)
         if self._watch.readings and any(map(self._reads_otherwise, (0, 1))):
             rows += handwritten.walk(self.source)
         return Singles(rows=rows)
@@ -182,6 +184,8 @@ class _Cotangents:
         if self._reverse.is_handwritten and len(self._cotangents) == self._random > 1:
             # Full mode sends in only zeros and ones, which a backward that is not linear may treat apart.
             self._add((self._cotangents[0] > 0).double(), apart=True)
+            # With one in 32 set, many tiles hold a single one, and look empty to a test that misses its place.
+            self._add((self._cotangents[1] > _RARE).double(), apart=True)
         numeric = linear(torch.stack([self._own(slope) for slope in slopes]), torch.stack(self._cotangents))
         return gaps(linear(torch.stack(list(directions)), torch.stack(self._gradients)), numeric)
 

@@ -56,6 +56,10 @@ class Directions:
     def refine(self, target: float | Tensor) -> None:
         self._target, self._slopes, self.error = target, [], None
 
+    def jumps(self) -> Tensor | None:
+        """Marks the outputs that jump at the point itself, once the first direction is refined."""
+        return self._ladders[0].jumps()
+
     def within(self, columns: Tensor, row: Tensor) -> "Directions":
         """Gives the first direction alone, confined to these columns and seen in one output."""
         narrower = Directions(self._problem, accept_kinks=self._accept_kinks, columns=columns, rows=row)

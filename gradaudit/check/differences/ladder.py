@@ -87,6 +87,16 @@ class Ladder:
             self.kinked, self.beside_kinks = (mask if mask.any() else None for mask in (kinked, beside))
         self.lowest = level - 1
 
+    def jumps(self) -> Tensor | None:
+        """Finds the outputs that the descent has shown to jump by the same amount at its finest steps, if any."""
+        if self.disturbed is None or self.lowest > -3:
+            return None
+        levels = range(self.lowest, self.lowest + 3)
+        heights = torch.stack([torch.hypot(*self.rung(level)) * self.step(level) for level in levels])
+        low, high = heights.aminmax(dim=0)
+        jumps = (high < 1.1 * low) & (low > self.rounding(0).add_(self._options.atol).mul_(self._step))
+        return jumps if jumps.any() else None
+
     def begin(self, level: int, beside_kinks: Tensor | None = None) -> None:
         """Starts the estimates afresh from this level and the next."""
         self._ascent = Ascent(

@@ -6,8 +6,7 @@ Inputs move in place, as in torch: a function may ignore its arguments and read 
 import torch
 from torch import Tensor
 
-from gradaudit.check.differences.sparse import filled, is_sparse, positions
-from gradaudit.check.state import memory_of
+from gradaudit.check.differences.sparse import filled, is_sparse, memory_of, positions
 
 
 class Mover:

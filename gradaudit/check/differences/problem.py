@@ -73,6 +73,11 @@ class Problem:
         return (self.position * 1000).frac_() == 0
 
     @cached_property
+    def may_tie(self) -> bool:
+        """Whether any inputs are round or equal in size. Drawn ones meet no tie."""
+        return bool(self.is_round.any()) or len(self.position.abs().unique()) < self.columns.size
+
+    @cached_property
     def sizes(self) -> list[float]:
         """Gives the typical size of each input's elements; 1 where all are zero."""
         parts = (self.position[span.start : span.stop] for span in self.columns.spans)
@@ -99,9 +104,9 @@ class Problem:
             self._most_calls = outer
 
     def count_call(self) -> None:
-        self.calls += 1
-        if self.calls > self._most_calls:
+        if self.calls >= self._most_calls:
             raise OutOfCalls
+        self.calls += 1
         stopwatch = self.options.stopwatch
         if stopwatch.read() > stopwatch.deadline:
             raise self.options.inconclusive("The time limit ran out. Raise time_limit, or use smaller inputs.")

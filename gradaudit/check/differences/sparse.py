@@ -67,3 +67,8 @@ def filled(tensor: Tensor) -> Tensor:
         pattern = ones.to_sparse(layout=tensor.layout, blocksize=block, dense_dim=tensor.dense_dim())
     values = tensor.detach().to_dense().flatten()[positions(pattern)]
     return with_values(pattern, values).requires_grad_(tensor.requires_grad)
+
+
+def memory_of(tensor: Tensor) -> Tensor:
+    """Gives the tensor's numbers, writable without autograd noticing."""
+    return stored_values(tensor).data if is_sparse(tensor) else tensor.data

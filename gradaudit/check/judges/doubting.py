@@ -39,6 +39,9 @@ class _DoubtingJudge(Judge):
     @abstractmethod
     def _refusal(self, doubt: Doubt) -> Exception: ...
 
+    def _conviction(self, opinion: SecondOpinion, among: Tensor) -> Conviction | None:
+        return opinion.conviction(among)
+
     def rule(self, column: int, rows: Tensor, analytic: Tensor, numeric: Tensor) -> None:
         opinion = self._opinion_on(column, rows, analytic)
         doubtful = ~opinion.acquitted()
@@ -54,9 +57,6 @@ class _DoubtingJudge(Judge):
     def conclude(self) -> None:
         if self._doubts:
             raise self._refusal(self._doubts[0])
-
-    def _conviction(self, opinion: SecondOpinion, among: Tensor) -> Conviction | None:
-        return opinion.conviction(among)
 
 
 class FastModeJudge(_DoubtingJudge):
@@ -74,10 +74,16 @@ class FastModeJudge(_DoubtingJudge):
             raise OutOfCalls
         super().admit(calls, entries)
 
-    def _conviction(self, opinion: SecondOpinion, among: Tensor) -> Conviction | None:
-        """Goes past the limit if need be: a wrong entry must not get off for want of the calls to prove it."""
+    def rule(self, column: int, rows: Tensor, analytic: Tensor, numeric: Tensor) -> None:
+        """Finishes a ruling past the limit: a wrong entry must not get off for want of the calls to prove it."""
+        if self.spare_calls < 0:
+            raise OutOfCalls
         with self.problem.allowing(math.inf):
-            return opinion.conviction(among)
+            super().rule(column, rows, analytic, numeric)
+
+    def _conviction(self, opinion: SecondOpinion, among: Tensor) -> Conviction | None:
+        """Needs little margin, since full mode would fail these entries in any case."""
+        return opinion.plain_conviction(among) or opinion.conviction(among)
 
     def _refusal(self, doubt: Doubt) -> Exception:
         what = "a kink" if doubt.at_kink else "a jump, a tie or noise"

@@ -52,13 +52,14 @@ class SecondOpinion:
         target = self._options.tolerance(self._analytic).nan_to_num(0, 0) / _SHARP
         agreed, flat = torch.zeros_like(self._rows, dtype=torch.bool), torch.ones_like(self._rows, dtype=torch.bool)
         steady, sharp = agreed.clone(), agreed.clone()
-        for slope, error, _ in self._estimates(target):
+        for number, (slope, error, _) in enumerate(self._estimates(target)):
             gap, tolerance = (slope - self._analytic).abs(), self._options.tolerance(slope)
             agrees = (gap + error / 4 <= tolerance) & (error <= tolerance) & slope.isfinite()
             agreed |= agrees
             flat &= ~agrees | (slope == 0)
-            # A slope of zero contradicts nothing: a staircase is flat from close by, and a bounded function from afar.
-            differs = (gap > tolerance + _CLEAR * error) & (slope.abs() > _CLEAR * error + self._options.atol)
+            differs = gap > tolerance + _CLEAR * error
+            if number:  # from afar, or at another input's scale, a bounded function or a staircase looks flat
+                differs &= slope.abs() > _CLEAR * error + self._options.atol
             steady |= differs
             sharp |= differs & (error <= tolerance)
         return agreed & ~sharp & ~(steady & flat)
@@ -85,13 +86,27 @@ class SecondOpinion:
         wrong &= (error <= tolerance + slope.abs() / (4 * precision.ratio)) & ~(
             gap <= cancellation(problem, self._size)
         )
-        for ladder in (*self._ladders, self._afar):
-            slopes = torch.stack([ladder.rung(level).slope for level in sorted(ladder.rungs)])
-            wrong &= ~(((slopes - analytic).abs() < gap / 4)[1:] & (slopes.diff(dim=0).abs() < gap)).any(0)
+        wrong &= ~self._some_step_agrees(gap)
         for index in wrong.nonzero()[:2, 0].tolist():
             if self._is_differentiable(index, gap[index].item()):
                 return Conviction(index, slope[index].item())
         return None
+
+    def plain_conviction(self, among: Tensor) -> Conviction | None:
+        """Finds an entry that a precise estimate contradicts, away from kinks and ties. It has little margin."""
+        slope, error, _ = self._estimates(math.ulp(0))[0]
+        gap, tolerance, kinked = (slope - self._analytic).abs(), self._options.tolerance(slope), self._ladders[0].kinked
+        wrong = among & (gap > tolerance + error) & (error <= tolerance / 4) & ~self._some_step_agrees(gap)
+        found = (wrong if kinked is None else wrong & ~kinked).nonzero()[:1, 0].tolist()
+        return Conviction(found[0], slope[found[0]].item()) if found and not self._problem.may_tie else None
+
+    def _some_step_agrees(self, gap: Tensor) -> Tensor:
+        """Finds the entries that a steady slope at some step is much nearer to than the gap."""
+        agrees = torch.zeros_like(gap, dtype=torch.bool)
+        for ladder in (*self._ladders, self._afar):
+            slopes = torch.stack([ladder.rung(level).slope for level in sorted(ladder.rungs)])
+            agrees |= (((slopes - self._analytic).abs() < gap / 4)[1:] & (slopes.diff(dim=0).abs() < gap)).any(0)
+        return agrees
 
     def _estimates(self, target: float | Tensor) -> list[Estimate]:
         return [ladder.climb(target, self._widest) for ladder in (*self._ladders, self._afar)]
@@ -116,8 +131,7 @@ class SecondOpinion:
                 return self._options.tolerance(slope)
             return allowed - precision.margin * precision.unit * slope.abs()
 
-        may_tie = problem.is_round.any() or len(problem.position.abs().unique()) < problem.columns.size
-        directions = [problem.draws.weights(problem.columns.size) / 4 for _ in range(_TRIALS if may_tie else 2)]
+        directions = [problem.draws.weights(problem.columns.size) / 4 for _ in range(_TRIALS if problem.may_tie else 2)]
         slopes = [slope(directions[0])]
         for direction, previous in zip(directions[1:], directions, strict=False):
             slopes.append(slope(direction))

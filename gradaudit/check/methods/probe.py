@@ -34,6 +34,7 @@ class Probe:
         self._blocks: list[Tensor] | None = None  # rows that are still to be certified together
         self._aside: list[Tensor] = []
         self._unprobed: list[tuple[Tensor, Tensor]] = []  # columns and rows that only their entries can settle
+        self._at_jumps: list[tuple[Tensor, Tensor]] = []  # the same, but left until a search has had its chance
         self._strikes = 0
 
     def passes(self) -> bool:
@@ -53,6 +54,8 @@ class Probe:
         if self._aside:
             self._settle(torch.cat(self._aside))
             self._aside = []
+        self._unprobed += self._at_jumps
+        self._at_jumps = []
         while self._unprobed and self._backlog() <= spare_calls:
             columns, rows = self._unprobed.pop()
             self._judge.admit(self._analytic.cost(len(columns), len(rows)), len(columns) * len(rows))
@@ -74,6 +77,11 @@ class Probe:
             rows = self._without_suspect(rows, whole)
         directions.refine(_TARGET * self._atol)
         directions.slopes(1)
+        if (jumps := directions.jumps()) is not None:
+            # At a tie, one of the inputs that move together can hide the others. Only entries vouch for such a row.
+            inputs = self._problem.columns
+            columns = inputs.indices(inputs.whole) if self._columns is None else self._columns
+            self._at_jumps = [(columns, layout.elements(jumps.nonzero()[:, 0]))]
         self._blocks = []
         self._queue(self._without_noisiest(rows))
 

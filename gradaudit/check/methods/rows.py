@@ -4,6 +4,8 @@ A row that is known entry by entry has a tolerance for each. Its large entries a
 can be moved on their own, which must leave the output exactly as it was.
 """
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,8 @@ from gradaudit.check.methods.entries import compare_entries
 _ENTRIES = 2**23  # that are held at once
 _FEW = 6  # columns: comparing their entries is cheaper than probing them
 _BAND = 32  # entries are probed together if their tolerances differ by less than this factor
+_TRIAL = 200  # calls, after which probing must show that it pays
+_ROWS_PER_CALL = 16  # keeping the books on so many rows costs a probe about as much as a cheap call
 _STRIKES = 2  # searches that may end at a right entry; after those, most entries are taken to be slightly off
 
 
@@ -46,14 +50,18 @@ class _Rows:
         if residual.max().item() <= BOUNDS[count] * options.atol:
             return self._rows[:0]
         self._tolerance = options.tolerance(known).nan_to_num_(0, 0)
+        self._loosest = self._tolerance.amax(1)
         self._open = torch.ones_like(known, dtype=torch.bool)
         if self._columns is not None:
             self._open &= only(self._open[0], self._columns)
-        self._close(slice(None), residual, count)
+        self._close(None, residual, count)
         if len(broken := (self._open & ~known.isfinite()).any(0).nonzero()[:_FEW, 0]):
             self._compare(broken)
-        strikes = 0
-        while strikes < _STRIKES and self._open.any():
+        strikes, start, at_first = 0, self._problem.calls, int(self._open.count_nonzero())
+        for probes in itertools.count():
+            spent = self._problem.calls - start + probes * len(self._rows) // _ROWS_PER_CALL
+            if strikes >= _STRIKES or not self._open.any() or not self._pays(spent, at_first):
+                break
             row = int(self._open.sum(1).argmax())
             columns = self._band(row)
             if len(columns) <= _FEW:
@@ -63,6 +71,13 @@ class _Rows:
                 self._compare(self._search(row, columns, directions))
                 strikes += 1
         return self._open.any(0).nonzero()[:, 0]
+
+    def _pays(self, spent: int, at_first: int) -> bool:
+        """Whether probing, at its pace so far, will close the open entries sooner than comparing them would."""
+        if spent < _TRIAL:
+            return True
+        left = int(self._open.count_nonzero())
+        return spent * left <= (at_first - left) * self._analytic.cost(int(self._open.any(0).sum()), len(self._rows))
 
     def _band(self, row: int) -> Tensor:
         """Picks the row's open columns with the tightest tolerances: its zeros first."""
@@ -119,8 +134,13 @@ class _Rows:
         ]
         return torch.stack(found if error is None else [*found, error / 64]).amax(0)
 
-    def _close(self, columns: Tensor | slice, residual: Tensor, count: int) -> None:
-        self._open[:, columns] &= self._tolerance[:, columns] < (residual / BOUNDS[count])[:, None]
+    def _close(self, columns: Tensor | None, residual: Tensor, count: int) -> None:
+        least = residual / BOUNDS[count]  # the tightest tolerance that it vouches for
+        (rows,) = (~(least > self._loosest)).nonzero().T
+        stays = self._tolerance[rows] < least[rows, None]
+        if columns is not None:
+            stays |= ~only(stays.new_ones(stays.shape[1]), columns)
+        self._open[rows] &= stays
 
     def _compare(self, columns: Tensor) -> None:
         columns = self._problem.columns.elements(columns)
