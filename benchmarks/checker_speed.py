@@ -107,7 +107,7 @@ def row(name: str, size: int, order: int, right: bool, args: argparse.Namespace)
         rivals.append(partial(full, fast_mode=True))
     if size < 100:
         rivals.append(full)
-    rounds = max(3, min(25, int(0.1 / min(seconds(ours, right, args) for _ in range(2)))))
+    rounds = max(3, min(100, int(0.3 / min(seconds(ours, right, args) for _ in range(2)))))
     runs = [[seconds(check, right, args) for check in rivals] for _ in range(rounds)]
     own, *others = map(statistics.median, zip(*runs, strict=True))
     if size < 100:

@@ -94,6 +94,7 @@ op_db = [
                 "xfail",
                 "forward and backward pick different pixels for a scale factor",
                 checks=["grad", "gradgrad"],
+                devices=["cpu"],
             )
         ],
     ),
@@ -105,6 +106,7 @@ op_db = [
                 "xfail",
                 "at an unchanged size the backward copies, but the forward resamples",
                 checks=["grad", "gradgrad"],
+                devices=["cpu"],
             )
         ],
     ),

@@ -75,7 +75,7 @@ def gone(pid):
 
 
 def test_each_disaster_costs_its_own_case(tmp_path):
-    project(tmp_path, {"db.py": HOSTILE})
+    project(tmp_path, {"db.py": HOSTILE, "pids": ""})
     options = ["--all", "--timeout", "4s", "--memory", "200M", "--engine", "torch", "--jobs", "1"]
     done = gradaudit("scan", "db.py:op_db", *options, cwd=tmp_path, status=1)
     assert outcomes(saved(tmp_path)) == {
@@ -108,7 +108,7 @@ def test_the_real_alarm_rings_until_it_is_cancelled():
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
 def test_a_stopped_scan_leaves_nothing_behind_and_resumes(tmp_path, how):
-    project(tmp_path, {"db.py": HOSTILE, "scratch/.keep": ""})
+    project(tmp_path, {"db.py": HOSTILE, "scratch/.keep": "", "calls": ""})
     command = ["scan", "db.py:interrupted", "--all", "--jobs", "1", "--budget", "30s"]
     process = subprocess.Popen(
         [*GRADAUDIT, *command],
@@ -123,7 +123,7 @@ def test_a_stopped_scan_leaves_nothing_behind_and_resumes(tmp_path, how):
     os.killpg(process.pid, how)
     errors = process.communicate()[1].decode()
     wait_for(lambda: all(map(gone, family)))
-    assert not list((tmp_path / "scratch").glob("gradaudit*"))
+    assert not list((tmp_path / "scratch").glob("gradaudit*")) and not (tmp_path / "pids").exists()
     assert [path.name for path in (tmp_path / "reports/gradaudit").iterdir()] == ["results.json"]
     assert outcomes(saved(tmp_path)) == {"counted": "pass"}
     assert how is signal.SIGKILL or (process.returncode == 130 and "to resume" in errors and "Traceback" not in errors)
@@ -160,7 +160,15 @@ def test_lasting_workers_do_not_blame_a_case_for_the_one_before(tmp_path, thread
             for _ in range(2):
                 with pool.lease(Recipe(loading, timing.warm)) as worker:
                     pids.append(worker.pid)
-            job = Job(loading=loading, reuses_workers=True, case=case, engine=Engine.TORCH, seconds=1e6, memory=1 << 30)
+            job = Job(
+                loading=loading,
+                reuses_workers=True,
+                case=case,
+                engine=Engine.TORCH,
+                seconds=1e6,
+                memory=1 << 30,
+                root=str(tmp_path),
+            )
             row, *_ = measure(LocalSlot(pool), job)
             assert (row.outcome, len(row.seconds)) == ("pass" if op == "poisons" else "skipped", 3)
     assert row.cause == "flaky" and "then passed in a fresh process: Segmentation fault" in row.message

@@ -51,7 +51,7 @@ TORCH_STYLE = """
 
 
 def test_a_users_list_runs_as_torchs_ci_would_run_it(tmp_path):
-    project(tmp_path, {"db.py": TORCH_STYLE})
+    project(tmp_path, {"db.py": TORCH_STYLE} | {f"{op}.log": "" for op in ("sin", "cos", "hidden")})
     gradaudit(
         "scan", "db.py:op_db", "--ci-devices", "cpu", "--budget", "8s", "--engine", "torch", cwd=tmp_path, status=1
     )

@@ -22,6 +22,8 @@ SUITE = {
     "pytest.ini": "[pytest]\npythonpath = tests tests/unit\nfilterwarnings = error::pytest.PytestWarning",
     "tests/kit.py": KIT,
     "tests/lazy.py": "",
+    "runs": "",
+    "errors": "",
     "tests/unit/test_adjacent.py": """
         import pytest
         from kit import check

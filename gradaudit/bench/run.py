@@ -68,7 +68,7 @@ def compare(before_path: Path, after_path: Path, min_change: float) -> int:
 
 def _plan(pool: Pool, spec: TargetSpec, axes: Axes, effort: Effort) -> tuple[Session, Bench]:
     loading = DatabaseLoading(spec, fast_job=True)  # torch's slow-gradcheck job shrinks samples
-    slots = local_slots(pool, loading, 1, axes.selection.devices)
+    slots = local_slots(pool, 1, axes.selection.devices)
     by_device = {slot.device: slot for slot in reversed(slots)}
     recipe = Recipe(loading, worker_cases.warm)
     with by_device["cpu"].lease(recipe) as worker:

@@ -55,3 +55,6 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("Error: There is not enough memory for these results.", file=sys.stderr)
+        sys.exit(2)

@@ -20,6 +20,10 @@ def site_packages(path: Path) -> Path | None:
     return next((p for p in (path, *path.parents) if p.name in ("site-packages", "dist-packages")), None)
 
 
+def is_compiled(name: str) -> bool:
+    return name.endswith((".so", ".dylib"))
+
+
 def read_unchanged(root: Path, hashes: Mapping[str, str]) -> dict[str, bytes]:
     """Reads the files. Gives nothing at all if one is missing or has changed."""
     files = {}

@@ -42,8 +42,9 @@ class Cause(TextEnum):
     WRONG_GRADIENT = "wrong_gradient"
     # It counts as skipped.
     FLAKY = "flaky"
-    LEAKS_STATE = "leaks_state"
+    LEAKS_STATE = "leaks_state"  # only in files from release 0.1.0
     UNSETTLED = "unsettled"  # gradaudit's checker passed it only as strictly as fast mode
+    MAY_BE_EXPECTED = "may_be_expected"  # it failed, and the list of known failures is out of reach
     SKIPS_WITHOUT_GPU = "skips_without_gpu"  # and the same test is another case on a machine with one
     UNCONFIRMED = "unconfirmed"  # a log gives its time, but not its outcome
     # It was not run.

@@ -71,7 +71,7 @@ def fuzz(spec: TargetSpec, options: Options) -> int:
     try:
         with Pool(out) as pool, terminal.progress() as progress:
             progress("Loading the target", 0, 0)
-            slots = local_slots(pool, loading, options.jobs, options.selection.devices)
+            slots = local_slots(pool, options.jobs, options.selection.devices)
             chosen = _chosen(pool, loading, options.selection, slots)
             machines = environments(slots, recipe, {device for _, device in chosen})
             session = Session(settings, chosen, ledger, seed, options.examples)

@@ -10,11 +10,14 @@ _NO_DERIVATIVE = re.compile(
     r"|differentiate twice|out of memory",
     re.IGNORECASE,
 )
+_NO_MEMORY = re.compile(
+    r"can't allocate memory|(CUDA|HIP)( error:)? out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED|bad_alloc"
+)
 _OUT_OF_RANGE = re.compile("index|bound|range|between", re.IGNORECASE)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def lacks_kernel(error: BaseException) -> bool:

@@ -14,7 +14,7 @@ from gradaudit.common.records import Outcome
 from gradaudit.scan.decide import Decision, decide
 from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.records import Results, Verdict
-from gradaudit.scan.trial import objections
+from gradaudit.scan.trial import Trial, Tried
 from gradaudit.source.patch import Changes, touch
 from gradaudit.source.users import Users
 from gradaudit.targets.interface import EditAction, Order
@@ -33,6 +33,8 @@ class Conclusion:
     root: Path | None  # where the scanned sources are on this machine; without them there is no patch
     unskip: Changes
     switch: Changes
+    emptied: Sequence[str] = ()  # the CI commands that a patch leaves without a test
+    changed: Sequence[str] = ()  # the files that changed while cases ran
 
     @property
     def decided(self) -> list[Decision]:
@@ -46,8 +48,11 @@ class Conclusion:
         return [d for d in self.decisions if d.verdict in verdicts and d.marker.in_scope]
 
 
-def conclude(results: Results, slot: LocalSlot) -> Conclusion:
-    """Decides, and tries the patches. An edit that breaks its promise is dropped, and all decided again."""
+def conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
+    """Decides, and tries the patches. An edit that breaks its promise is dropped, and all decided again.
+
+    There is one slot for each device.
+    """
     results = _with_measured_in_scope(results)
     evidence = Evidence(results.cases, results.policy.budget)
     root, files = _find_sources(results)
@@ -57,24 +62,29 @@ def conclude(results: Results, slot: LocalSlot) -> Conclusion:
         )
     kind, markers, users = results.target_kind, results.markers, Users(root)
     unswitched = dict.fromkeys(files, why) if (why := kind.switch_obstacle(users)) else {}
+    trial = Trial(slots=slots, kind=kind, spec=_moved(results, root), root=str(root), evidence=evidence)
+    trials: dict[object, Tried] = {}  # so that a patch is not rehearsed again for the other's faults
     while True:
         decisions = [_unless(unswitched, decision) for decision in decide(markers, evidence, results.policy)]
         unskips = [d for d in decisions if d.verdict.frees]
         switches = [d for d in decisions if d.verdict is Verdict.SWITCH and d.enables and kind.has_switch_patch]
         shared = {d.marker.file for d in unskips} & {d.marker.file for d in switches}
-        patches = []
+        patches, emptied = [], []
         refused: dict[object, str] = {}
         for chosen in (unskips, switches):
             needed = partial(_import_needed, users, root, files, shared, chosen is switches)
             changes, problems = _edit(partial(kind.rewrite, files, needed=needed), chosen)
-            refused |= problems or (objections(slot, kind, _moved(results, root), chosen, changes) if chosen else {})
+            if (key := tuple(changes.items())) not in trials:
+                trials[key] = trial.of(chosen, changes) if changes else Tried()
+            refused |= problems or trials[key].objections
+            emptied += trials[key].emptied
             patches.append(changes)
         if refused:
             markers = [replace(m, obstacle=refused[m.key]) if m.key in refused else m for m in markers]
         elif clashes := [file for file in shared if touch(patches[0][file], patches[1][file])]:
             unswitched |= dict.fromkeys(clashes, _CLASH)
         else:
-            return Conclusion(results, evidence, decisions, root, *patches)
+            return Conclusion(results, evidence, decisions, root, patches[0], patches[1], emptied)
 
 
 def _with_measured_in_scope(results: Results) -> Results:

@@ -1,6 +1,7 @@
 """Measures one case: up to three runs in a worker that can be killed."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -38,6 +39,7 @@ class Job:
     engine: Engine
     seconds: float  # the limit of each run
     memory: int
+    root: str  # of the checkout
 
 
 def environment_key(environment: Environment) -> str:
@@ -62,16 +64,25 @@ class _Attempt:
     doubt: str = ""  # a failure in a worker that had run something before
     # An error that every second run in a process meets, such as "already registered", is no sign of a flaky check.
     excusable: bool = True
+    alone: bool = False  # whether its runs must have the checkout to themselves
     sources: dict[str, str] = field(default_factory=dict)
 
     def go_on(self, slot: LocalSlot, worker: Worker[Target]) -> None:
         """Does as many of the runs as this worker is good for."""
         used = worker.uses > 0
         while _needs_more(self.runs):
-            run, imported, sources = _run(worker, self.job, len(self.runs))
+            with slot.pool.checkout.turn(self.job.root, worker.close, alone=self.alone) as turn:
+                run, imported, sources, uncharged = _run(worker, self.job, len(self.runs), turn.journal)
+            self.alone |= turn.littered
+            if turn.is_void:
+                return None
             self.sources |= sources
+            if turn.littered and run.outcome.as_expected:
+                run = _charged(run, uncharged, self.job.seconds)
             spoilt = run.outcome.failed or run.outcome is Outcome.OUT_OF_MEMORY  # as by a device-side assert
-            if imported and not spoilt and run.worst > _NEGLIGIBLE and self.false_starts < _MOST_FALSE_STARTS:
+            # A run that may have filled a cache for good is the only cold one, so it counts.
+            starting = imported and run.worst > _NEGLIGIBLE and not turn.unsure
+            if starting and not spoilt and self.false_starts < _MOST_FALSE_STARTS:
                 self.false_starts += 1
                 slot.pool.learn(self.job.loading, slot.gpu, imported)
             elif spoilt and used:  # an earlier run may be to blame, so a fresh worker is asked with the same seed
@@ -81,7 +92,7 @@ class _Attempt:
                 self.excusable &= not used
                 self.runs.append(run)
                 used = True
-                if not spoilt:
+                if not spoilt and worker.alive:
                     continue
             return worker.dismiss()
         if not self.job.reuses_workers:
@@ -101,15 +112,21 @@ class _Attempt:
         return replace(last, outcome=outcome, cause=cause, message=message, seconds=seconds)
 
 
+def _charged(run: Measurement, seconds: float, limit: float) -> Measurement:
+    """Adds the time of shared fixtures to a run that wrote files: who pays then depends on what is on the disk."""
+    total = round(run.worst + seconds, 6)
+    return replace(run, seconds=(total,)) if total <= limit else replace(run, outcome=Outcome.TIMEOUT, seconds=(limit,))
+
+
 def _needs_more(runs: list[Measurement]) -> bool:
     return not runs or (len(runs) < RUNS and runs[-1].outcome.as_expected)
 
 
-def _run(worker: Worker[Target], job: Job, repeat: int) -> Run:
+def _run(worker: Worker[Target], job: Job, repeat: int, journal: Path) -> Run:
     limits = Limits(seconds=job.seconds + _GRACE[job.case.device], memory=job.memory)
     start = clock.now()
     try:
-        return worker.call(timing.run_once, limits, job.case, job.engine, repeat, job.seconds)
+        return worker.call(timing.run_once, limits, job.case, job.engine, repeat, job.seconds, journal)
     except WorkerLost as lost:
         seconds = job.seconds if lost.outcome is Outcome.TIMEOUT else round(clock.now() - start, 6)
         row = replace(

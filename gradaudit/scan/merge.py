@@ -1,8 +1,11 @@
 """Adds up results from several scans of the same code."""
 
+from itertools import combinations, starmap
+
 from msgspec.structs import replace
 
 from gradaudit.common.errors import InputError
+from gradaudit.common.files import is_compiled
 from gradaudit.scan.records import MarkerRow, Results, Shard
 from gradaudit.source.parsed import Span
 
@@ -15,9 +18,13 @@ def mismatch(a: Results, b: Results) -> str:
     identities = {each.target_kind.identity(each.target) for each in (a, b)} - {None}
     if a.kind != b.kind or not shared or len(identities) > 1:
         return f"they come from different targets, {a.target.name} and {b.target.name}"
-    if changed := sorted(path for path in shared if a.sources[path] != b.sources[path]):
+    if changed := sorted(path for path in _differing(a, b) if not is_compiled(path)):
         return f"they come from different sources: {changed[0]} differs"
     return ""
+
+
+def _differing(a: Results, b: Results) -> set[str]:
+    return {path for path in a.sources.keys() & b.sources.keys() if a.sources[path] != b.sources[path]}
 
 
 def merge(files: dict[str, Results]) -> Results:
@@ -29,11 +36,12 @@ def merge(files: dict[str, Results]) -> Results:
                 raise InputError(f"Cannot merge {earlier_name} and {name}: {why}.")
     parts = list(files.values())
     first = parts[0]
+    rebuilt = set().union(*starmap(_differing, combinations(parts, 2)))  # each machine has its own build
     devices = first.target_kind.merged_ci_devices([part.policy.ci_devices for part in parts])
     return replace(
         first,
         policy=replace(first.policy, ci_devices=devices),
-        sources={path: sha for part in parts for path, sha in part.sources.items()},
+        sources={path: sha for part in parts for path, sha in part.sources.items() if path not in rebuilt},
         commands=tuple(dict.fromkeys(command for part in parts for command in part.commands)),
         complete=all(part.complete for part in parts),
         shards=tuple(sorted({shard for part in parts for shard in part.shards})),

@@ -1,6 +1,8 @@
 """The output folder."""
 
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gradaudit.common import store
@@ -11,6 +13,30 @@ from gradaudit.scan.records import Results
 
 RESULTS, REPORT, CHART = "results.json", "report.md", "chart.png"
 UNSKIP, SWITCH = "unskip.patch", "switch.patch"
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Keeps other commands out of the folder. The lock ends with the process, however that ends."""
+    import fcntl  # which Windows lacks
+
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(out, os.O_RDONLY)
+    except OSError as error:
+        raise _unwritable(out, error) from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another scan is writing to {out}. Wait, or choose another with --out.") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _unwritable(out: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.")
 
 
 def earlier_results(out: Path) -> Results | None:
@@ -25,7 +51,6 @@ def begin(out: Path, results: Results) -> None:
     rows = earlier.cases if earlier else ()
     measured = {row for row in rows if row.outcome is not Outcome.NOT_RUN and not row.from_log}
     try:
-        out.mkdir(parents=True, exist_ok=True)
         for name in (UNSKIP, SWITCH, REPORT, CHART):
             if earlier is None:  # then it is not ours
                 store.set_aside(out / name)
@@ -33,5 +58,5 @@ def begin(out: Path, results: Results) -> None:
         if earlier is None or not measured <= set(results.cases):
             store.set_aside(out / RESULTS)
     except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.") from error
+        raise _unwritable(out, error) from error
     store.save(results, out / RESULTS)

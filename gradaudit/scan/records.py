@@ -59,8 +59,8 @@ class Measurement(Case, frozen=True, kw_only=True):
 
     @property
     def in_doubt(self) -> bool:
-        """Whether it passed, but counts as skipped."""
-        return self.cause in (Cause.FLAKY, Cause.LEAKS_STATE, Cause.UNSETTLED)
+        """Whether it ran, but counts as skipped."""
+        return self.cause in (Cause.FLAKY, Cause.LEAKS_STATE, Cause.UNSETTLED, Cause.MAY_BE_EXPECTED)
 
 
 def unmeasured(case: Case, why: Ending | None = None) -> Measurement:
@@ -75,6 +75,7 @@ class Run(NamedTuple):
     row: Measurement
     libraries: list[str]  # modules, which CI pays for only once
     sources: dict[str, str]  # the project's own files, with their hashes
+    uncharged: float = 0.0  # seconds in fixtures that other tests pay for
 
 
 class MarkerRow(Marker, frozen=True, kw_only=True):

@@ -1,9 +1,11 @@
 """What `scan`, `list` and `report` do, from the first worker to the exit status."""
 
+import dataclasses
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from gradaudit.common.records import Outcome
 from gradaudit.common.words import count
 from gradaudit.render import terminal
 from gradaudit.scan import output, results_file
-from gradaudit.scan.conclude import conclude
+from gradaudit.scan.conclude import Conclusion, conclude
 from gradaudit.scan.finish import Finish
 from gradaudit.scan.logs.formats import format_of
 from gradaudit.scan.logs.reader import LogMode, LogReader
@@ -26,7 +28,6 @@ from gradaudit.scan.session import Options, Session
 from gradaudit.scan.survey import survey, with_twins
 from gradaudit.targets.database.aliases import BUILT_IN
 from gradaudit.targets.database.kind import TORCH_OPINFOS
-from gradaudit.targets.kinds import kind_of
 from gradaudit.targets.records import TargetSpec
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.machines import local_slots
@@ -44,30 +45,32 @@ def durations(path: Path) -> dict[str, float]:
 
 @contextmanager
 def _slots(
-    pool: Pool, spec: TargetSpec, options: Options, jobs: int | None, ray: str | None
-) -> Iterator[tuple[Sequence[Slot], Sequence[Slot]]]:
-    """Gives all slots, and those to survey: one for each device or node."""
+    pool: Pool, options: Options, jobs: int | None, ray: str | None
+) -> Iterator[tuple[Sequence[Slot], Sequence[LocalSlot]]]:
+    """Gives all slots, and one for each device of this machine."""
     asked = options.selection.devices
     if not asked and not options.everything and options.policy.ci_devices == ("cpu",):
         asked = ("cpu",)
     if ray is None:
-        local = local_slots(pool, kind_of(spec).loading(spec), jobs, asked)
-        yield local, list({slot.device: slot for slot in local}.values())
+        local = local_slots(pool, jobs, asked)
+        yield local, _one_of_each(local)
         return
     if not find_spec("ray"):
         raise InputError("--ray needs Ray: pip install ray")
     from gradaudit.workers.cluster import cluster_slots
 
     with cluster_slots(ray, jobs, asked) as slots:
-        yield slots, [LocalSlot(pool), *slots]
+        yield slots, [LocalSlot(pool)]
 
 
 def scan(spec: TargetSpec, options: Options, jobs: int | None, ray: str | None, finish: Finish) -> int:
-    with Pool(options.out) as pool:
+    with ExitStack() as held, Pool(options.out) as pool:
         with terminal.progress() as progress:
             progress("Loading the target", 0, 0)
-            with _slots(pool, spec, options, jobs, ray) as (slots, surveying):
-                session = Session(survey(surveying, spec, options.selection.dtypes), slots, options)
+            with _slots(pool, options, jobs, ray) as (slots, local):
+                surveyed = survey([*local, *(slots if ray else ())], spec, options.selection.dtypes)
+                session = Session(surveyed, slots, options)
+                held.enter_context(output.locked(options.out))
                 if session.resumed:
                     print(f"Resuming an interrupted scan, with {count(session.resumed, 'result')}.", file=sys.stderr)
                 try:
@@ -77,14 +80,28 @@ def scan(spec: TargetSpec, options: Options, jobs: int | None, ray: str | None, 
                     print(f"Results so far are in {saved}. Run the same command to resume.", file=sys.stderr)
                     return INTERRUPTED
             progress("Trying the patch", 0, 0)
-            conclusion = conclude(results, LocalSlot(pool))
+            conclusion = _conclude(results, local)
         return finish(conclusion)
+
+
+def _one_of_each(slots: Sequence[LocalSlot]) -> list[LocalSlot]:
+    return list({slot.device: slot for slot in slots}.values())
+
+
+def _conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
+    conclusion = conclude(results, slots)
+    return dataclasses.replace(conclusion, changed=[os.path.relpath(path) for path in slots[0].pool.checkout.changed()])
 
 
 def list_markers(spec: TargetSpec, selection: Selection) -> None:
     with Pool() as pool, terminal.progress() as progress:
         progress("Loading the target", 0, 0)
-        results = survey([LocalSlot(pool)], spec)
+        try:
+            results = survey([LocalSlot(pool)], spec)
+        except InputError:  # it may load only with a GPU
+            if not (gpus := local_slots(pool, 1, ())[1:]):
+                raise
+            results = survey(gpus[:1], spec)
     results.target_kind.validate_filters(selection)
     selection.require_cases(results.cases)
     if selection.ops:
@@ -128,9 +145,11 @@ def report(
                 if str(path) not in saved:
                     results = reader.add(results, path)
             progress("Trying the patch", 0, 0)
-            conclusion = conclude(results, LocalSlot(pool))
-        output.begin(finish.out, results)
-        return finish(conclusion)
+            on_gpu = results.sources and any(r.device == "cuda" and r.outcome.as_expected for r in results.cases)
+            conclusion = _conclude(results, _one_of_each(local_slots(pool, 1, () if on_gpu else ("cpu",))))
+        with output.locked(finish.out):
+            output.begin(finish.out, results)
+            return finish(conclusion)
 
 
 def _installed_ops(slot: LocalSlot) -> Iterable[str]:

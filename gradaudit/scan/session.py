@@ -149,6 +149,7 @@ class Session:
             engine=engine,
             seconds=self._limit,
             memory=self._options.memory,
+            root=self._results.root,
         )
 
     def _save(self) -> None:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import asdict, replace
 
+from gradaudit.common.errors import InputError
 from gradaudit.scan.merge import merge
 from gradaudit.scan.records import MarkerRow, Policy, Results, unmeasured
 from gradaudit.scan.worker.survey import inventory
@@ -15,10 +16,15 @@ from gradaudit.workers.slots import LocalSlot, Slot, SlotLost
 
 
 def survey(slots: Sequence[Slot], spec: TargetSpec, dtypes: tuple[str, ...] = ()) -> Results:
-    """Adds up what all the slots see. A case that cannot be run here has the cause."""
+    """Adds up what all the slots see. A case that cannot be run here has the cause.
+
+    A target that loads only with a GPU has no cases on the CPU.
+    """
     with ThreadPoolExecutor(len(slots)) as threads:
         asked = [threads.submit(slot.run, _inventory, (spec, dtypes)) for slot in slots]
-    found = [answer.result() for answer in asked if not isinstance(answer.exception(), SlotLost)]
+    on_gpu = any(slot.device == "cuda" and not answer.exception() for slot, answer in zip(slots, asked, strict=True))
+    excused = (SlotLost, InputError) if on_gpu else SlotLost
+    found = [answer.result() for answer in asked if not isinstance(answer.exception(), excused)]
     return merge({f"worker {number}'s target": _as_results(spec, each) for number, each in enumerate(found, 1)})
 
 

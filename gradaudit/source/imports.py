@@ -3,6 +3,7 @@
 import ast
 import builtins
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 
 from gradaudit.source.parsed import Source
@@ -20,7 +21,8 @@ def without_stale_imports(
 
     `needed` says whether a name is wanted from outside. `modules` gives the project's modules of a name.
     """
-    strings = {n.value for n in after.parents if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+    texts = (n.value for n in after.parents if isinstance(n, ast.Constant) and isinstance(n.value, str))
+    strings = {name for text in texts for name in _names_in(text)}
     unused = [
         alias
         for name, aliases in after.imports.items()
@@ -37,6 +39,16 @@ def without_stale_imports(
         return _acts([getattr(statement, "module", None) or "", alias.name], modules)
 
     return after.edited(remove(after, [alias for alias in unused if not loses_an_effect(alias)]))
+
+
+def _names_in(text: str) -> list[str]:
+    """Lists the names in a string that could be evaluated, as a condition or an annotation is."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return [node.id for node in ast.walk(ast.parse(text.strip(), mode="eval")) if isinstance(node, ast.Name)]
+    except (SyntaxError, ValueError):
+        return []
 
 
 def _acts(names: list[str], modules: Callable[[str], Iterable[Source]]) -> bool:

@@ -27,7 +27,7 @@ def rewrite(
     `needed` says whether a file must keep an import. The `optional` files may be loaded only through such an import.
     """
     by_module = defaultdict(list)
-    for file in optional:
+    for file in (file for file in optional if file.endswith(".py")):
         by_module[module_name(file)].append(file)
 
     def modules(name: str) -> list[Source]:

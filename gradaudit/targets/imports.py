@@ -39,7 +39,7 @@ class Overlay:
 def enter_project(cwd: str, patch: Changes) -> Overlay:
     """Moves this process to where the user stood, and gives the patch as an overlay."""
     os.chdir(cwd)
-    sys.dont_write_bytecode |= bool(patch)
+    sys.dont_write_bytecode = True
     return Overlay(patch)
 
 

@@ -9,9 +9,17 @@ from gradaudit.common.records import Ending
 from gradaudit.source.patch import Changes
 from gradaudit.source.users import Users
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, Marker, State, TargetSpec
+from gradaudit.targets.records import Case, Inventory, Marker, Rehearsed, State, TargetSpec
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.serving import Loading
+
+
+class Meter(Protocol):
+    """Times a run. It stands still during work that CI pays for with or without the case."""
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
 
 
 class Target(Protocol):
@@ -28,8 +36,20 @@ class Target(Protocol):
     def warm(self) -> None:
         """Pays the first-use costs that belong to no case."""
 
-    def run(self, case: Case, repeat: int) -> Ending:
+    def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
         """Runs a case with its time markers lifted, and may raise what it raises. Only run 0 has CI's seed."""
+
+    def schedule(self) -> list[list[str]]:
+        """Lists the cases of an ordinary run in order, by file. Cases that share no state need not be listed."""
+        return []
+
+    def rehearse(self, cases: Sequence[str], watched: Collection[str], goes_on: bool) -> Rehearsed:
+        """Runs a group of the schedule, or part of one, as an ordinary run does. `goes_on` says if another follows."""
+        return Rehearsed({}, {}, {})
+
+    def jobs(self) -> dict[str, bool]:
+        """Tells whether each of the project's CI commands that selects cases finds any."""
+        return {}
 
 
 EditAction = Literal["remove", "narrow", "switch"]

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from gradaudit.common.files import digest, site_packages
+from gradaudit.common.files import digest, is_compiled, site_packages
 from gradaudit.source.parsed import Source
 from gradaudit.source.users import Users
 from gradaudit.targets.imports import Overlay
@@ -51,6 +51,14 @@ class Project:
                 if self.owns(path) and path.is_file():
                     found[path] = module
         return found
+
+    def extensions(self) -> set[Path]:
+        """Finds the project's compiled code that this process has loaded. Installed packages go by their versions."""
+        files = (vars(module).get("__file__") for module in [*sys.modules.values()] if isinstance(module, ModuleType))
+        compiled = [file for file in files if isinstance(file, str) and is_compiled(file)]
+        paths = (Path(file) for file in (*compiled, *sys.modules["torch"].ops.loaded_libraries))
+        found = (path.resolve() for path in paths if not site_packages(path))
+        return {path for path in found if self.owns(path) and path.is_file()}
 
     def hashes(self, paths: set[Path]) -> dict[str, str]:
         return {self.name(path): digest(path.read_bytes()) for path in sorted(paths) if self.owns(path)}

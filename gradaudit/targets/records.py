@@ -89,3 +89,12 @@ class State(NamedTuple):
     status: Literal["runs", "weakened", "held"]  # weakened: a time marker keeps it in fast mode
     xfail: bool = False
     ours: bool = False  # marked to run with gradaudit's checker
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    """How a group of cases went in an ordinary run."""
+
+    endings: dict[str, Ending]  # it stops at the first that runs out of time
+    left: dict[str, str]  # the state of the process that it left changed, by name
+    changed_by: dict[str, str]  # for such a name, the watched case that changed it

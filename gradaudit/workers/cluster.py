@@ -3,12 +3,12 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gradaudit.common.errors import InputError
@@ -16,6 +16,7 @@ from gradaudit.workers.pool import Pool
 from gradaudit.workers.slots import Job, LocalSlot, Result, Slot, SlotLost
 
 _START_SECONDS = 120
+_CLOSE_SECONDS = 20
 
 
 class _Agent:
@@ -24,6 +25,9 @@ class _Agent:
 
     def ready(self) -> None:
         pass
+
+    def close(self) -> None:
+        self._slot.pool.close()
 
     def run(self, task: Callable[[LocalSlot, Job], Result], job: Job) -> Result:
         return task(self._slot, job)
@@ -37,10 +41,10 @@ class _RaySlot:
     def run(self, task: Callable[[LocalSlot, Job], Result], job: Job) -> Result:
         try:
             result: Result = ray.get(self.actor.run.remote(task, job))
-        except RayActorError as error:
-            raise SlotLost from error
         except RayTaskError as error:
             raise error.cause from None
+        except RayError as error:  # its actor has died, was killed for its memory, or has no node left
+            raise SlotLost from error
         return result
 
 
@@ -52,12 +56,17 @@ def cluster_slots(address: str, jobs: int | None, devices: Sequence[str]) -> Ite
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError, ImportError, RayError) as error:
         raise InputError(f"Cannot reach a Ray cluster at {address}: {str(error).strip().splitlines()[0]}") from None
+    slots: list[_RaySlot] = []
     try:
         places = _places(jobs, devices)
         if missing := set(devices) - {device for _, device in places}:
             raise InputError(f"The Ray cluster has no room for a {min(missing)} worker.")
-        yield _start(places)
+        slots = _start(places)
+        yield list(slots)
     finally:
+        # Ray kills an actor's children with it, so the janitors must have finished first.
+        with suppress(RayError):
+            ray.wait([slot.actor.close.remote() for slot in slots], num_returns=len(slots), timeout=_CLOSE_SECONDS)
         ray.shutdown()
 
 
@@ -72,13 +81,16 @@ def _places(jobs: int | None, devices: Sequence[str]) -> list[tuple[str, str]]:
     return [*on_gpus, *((node, "cpu") for _, node in sorted(on_cpus)[:jobs])]
 
 
-def _start(places: list[tuple[str, str]]) -> list[Slot]:
+def _start(places: list[tuple[str, str]]) -> list[_RaySlot]:
     """Starts the slots, and gives those that are ready in time: others may be using part of the cluster."""
     starting = {}
     for node, device in places:
         gpu = device == "cuda"
         here = NodeAffinitySchedulingStrategy(node, soft=False)
-        actor = ray.remote(_Agent).options(num_cpus=int(not gpu), num_gpus=int(gpu), scheduling_strategy=here)
+        # A second thread, so that it can be closed in the middle of a case.
+        actor = ray.remote(_Agent).options(
+            num_cpus=int(not gpu), num_gpus=int(gpu), scheduling_strategy=here, max_concurrency=2
+        )
         slot = _RaySlot(device, actor.remote(gpu))
         starting[slot.actor.ready.remote()] = slot
     ready = ray.wait(list(starting), num_returns=len(starting), timeout=_START_SECONDS)[0] if starting else []
@@ -86,7 +98,7 @@ def _start(places: list[tuple[str, str]]) -> list[Slot]:
         raise InputError("The Ray cluster has no free CPU or GPU.")
     try:
         ray.get(ready)
-    except RayActorError as error:
+    except RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
         raise InputError(f"A Ray worker could not start. Is gradaudit installed on every node? {cause}") from None
     return [starting[reference] for reference in ready]

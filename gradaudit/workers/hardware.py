@@ -12,18 +12,13 @@ from gradaudit.common.records import Environment
 
 
 def torch_release() -> str:
-    return torch.__version__.partition("+")[0]
+    return str(torch.__version__).partition("+")[0]
 
 
-def count_gpus(_: object, visible: str | None) -> int:
-    """Asks the driver's management library, which starts no CUDA context."""
-    hidden = os.environ.pop("CUDA_VISIBLE_DEVICES", "")
-    if visible is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
-    try:
-        return torch.cuda.device_count()
-    finally:
-        os.environ["CUDA_VISIBLE_DEVICES"] = hidden
+def count_gpus(_: object) -> int:
+    """Counts those that can be used. `device_count` alone also counts them under a driver that is too old."""
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)  # with which `is_available` would do the same
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def environment(_: object) -> Environment:

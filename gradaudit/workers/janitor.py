@@ -8,25 +8,46 @@ import os
 import shutil
 import signal
 import sys
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from gradaudit.common.files import DRAFT
+from gradaudit.workers.litter import remove_saved
 
 
 def kill_tree(pid: int, *, childless: bool = False) -> None:
-    """Kills a worker's process group, and the descendants that have left it."""
-    descendants = []
-    with suppress(psutil.Error):
-        descendants = [] if childless else psutil.Process(pid).children(recursive=True)
+    """Kills a worker's process group, and the descendants that have left it.
+
+    The worker goes last, since it adopts the orphans of those that are killed.
+    """
+    if not childless:
+        with suppress(psutil.Error):
+            (worker := psutil.Process(pid)).suspend()
+            kill_descendants(worker)
     for kill in (os.killpg, os.kill):
         with suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-    for process in descendants:
-        with suppress(psutil.Error):
-            process.kill()
+
+
+def kill_descendants(parent: psutil.Process, spared: Collection[int] = ()) -> None:
+    """Kills them until no new one appears. The `spared` keep their own descendants too."""
+    seen: set[psutil.Process] = set()
+    while found := set(_descendants(parent, spared)) - seen:
+        seen |= found
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def _descendants(parent: psutil.Process, spared: Collection[int]) -> Iterator[psutil.Process]:
+    for child in parent.children():
+        if child.pid not in spared:
+            yield child
+            with suppress(psutil.Error):
+                yield from child.children(recursive=True)
 
 
 def main(folders: str) -> None:
@@ -41,6 +62,7 @@ def main(folders: str) -> None:
     for pid in alive:
         kill_tree(pid)
     scratch, out = json.loads(folders)
+    remove_saved(Path(scratch))
     shutil.rmtree(scratch, ignore_errors=True)
     with suppress(OSError):
         for draft in Path(out).glob(f".*{DRAFT}") if out else ():

@@ -1,6 +1,5 @@
 """The slots of this machine, and what hardware they have."""
 
-import os
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,6 @@ from gradaudit.common.errors import InputError
 from gradaudit.common.records import Environment
 from gradaudit.workers.pool import LOAD_LIMITS, Pool, Recipe
 from gradaudit.workers.remote import RemoteModule
-from gradaudit.workers.serving import Loading
 from gradaudit.workers.slots import LocalSlot, default_jobs
 
 if TYPE_CHECKING:
@@ -17,12 +15,9 @@ else:
     hardware = RemoteModule("gradaudit.workers.hardware")
 
 
-def local_slots(pool: Pool, loading: Loading[Any], jobs: int | None, devices: Sequence[str]) -> list[LocalSlot]:
+def local_slots(pool: Pool, jobs: int | None, devices: Sequence[str]) -> list[LocalSlot]:
     """Makes a slot per core and per GPU. `devices` are those that the user asked for, if any."""
-    gpus = 0
-    if "cuda" in devices or not devices:
-        with pool.lease(Recipe(loading)) as worker:
-            gpus = worker.call(hardware.count_gpus, LOAD_LIMITS, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    gpus = pool.ask_fresh(hardware.count_gpus) if "cuda" in devices or not devices else 0
     if "cuda" in devices and not gpus:
         raise InputError("--device cuda: torch finds no CUDA GPU on this machine.")
     return [*[LocalSlot(pool)] * (jobs or default_jobs()), *(LocalSlot(pool, gpu) for gpu in range(gpus))]

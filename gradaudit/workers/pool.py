@@ -10,13 +10,14 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from gradaudit.common.errors import InputError
 from gradaudit.workers import serving
+from gradaudit.workers.checkout import Checkout
 from gradaudit.workers.process import Family, Limits, Worker, WorkerLost
 from gradaudit.workers.serving import Loading
 
@@ -24,6 +25,7 @@ LOAD_LIMITS = Limits(seconds=900)
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 Loaded = TypeVar("Loaded")
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Pool:
         """Starts no worker yet. `out` is cleared of half-written files, should this process be killed."""
         self._fork = fork
         self._family = Family(out)
+        self.checkout = Checkout(self._family.folder, out)
         self._lock = threading.Lock()
         self._base: Worker[None] | None = None
         self._supplies: dict[tuple[Loading[Any], int | None], _Supply] = defaultdict(_Supply)
@@ -58,7 +61,20 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._family.close()
+
+    def ask_fresh(self, question: Callable[[None], Answer]) -> Answer:
+        """Asks a new process, which sees the user's GPUs and has loaded no target."""
+        if self._fork:  # which is needed next, and takes as long to start
+            threading.Thread(target=self._start_base, daemon=True).start()
+        worker = self._family.spawn({})
+        try:
+            return worker.call(question, LOAD_LIMITS)
+        finally:
+            worker.close()
 
     @contextmanager
     def lease(self, recipe: Recipe[Loaded], gpu: int | None = None) -> Iterator[Worker[Loaded]]:
@@ -112,20 +128,30 @@ class Pool:
         except WorkerLost as lost:
             raise InputError(f"The target could not be loaded: {lost.message}") from None
 
+    def _start_base(self) -> None:
+        with suppress(WorkerLost, OSError):  # its first user meets the error again
+            self._fork_base()
+
     def _fork_base(self) -> Worker[None]:
         with self._lock:
             self._base = self._base or self._spawn(None)
             return self._base
 
     def _spawn(self, gpu: int | None) -> Worker[None]:
-        env = dict.fromkeys(_THREAD_VARIABLES, "1")
-        env["CUDA_VISIBLE_DEVICES"] = "" if gpu is None else _visible(gpu)
-        worker = self._family.spawn(env)
+        worker = self._family.spawn(dict.fromkeys(_THREAD_VARIABLES, "1") | visible_devices(gpu))
         worker.call(serving.preload, LOAD_LIMITS, "torch")
         return worker
 
 
-def _visible(gpu: int) -> str:
-    """Names our `gpu`th device, among those that the user or the cluster allows."""
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return allowed.split(",")[gpu].strip() if allowed else str(gpu)
+def visible_devices(gpu: int | None) -> dict[str, str]:
+    """Gives the variables that show only our `gpu`th device, among those that the user or the cluster allows.
+
+    ROCm goes by its own variable if that is set, and otherwise by CUDA's.
+    """
+    if gpu is None:
+        return {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+    narrowed = {"CUDA_VISIBLE_DEVICES": str(gpu)}
+    for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        if allowed := os.environ.get(name):
+            narrowed[name] = "".join(allowed.split(",")[gpu : gpu + 1]).strip()
+    return narrowed

@@ -80,7 +80,7 @@ class Family:
     def spawn(self, env: Mapping[str, str]) -> "Worker[None]":
         ours, theirs = Pipe()
         log = self.new_log()
-        with theirs, log.open("ab") as output:
+        with theirs, log.open("a+b") as output:
             process = subprocess.Popen(
                 python_command(serving.main, str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
@@ -190,8 +190,9 @@ class Worker(Generic[Loaded]):
         try:
             process = psutil.Process(self.pid)
             start = process.memory_info().rss if limits.memory else 0
+            value = 0.0
             while True:
-                self._wait(process, limits, start)
+                self._wait(process, limits, start, extra_seconds=value)
                 reply, value = self._connection.recv()
                 if reply is not Reply.HEARTBEAT:
                     break
@@ -202,13 +203,13 @@ class Worker(Generic[Loaded]):
             raise value
         return value
 
-    def _wait(self, process: psutil.Process, limits: Limits, start_memory: int) -> None:
+    def _wait(self, process: psutil.Process, limits: Limits, start_memory: int, extra_seconds: float) -> None:
         began = clock.now()
         children: list[psutil.Process] = []
         for polls in itertools.count(1):
             if self._connection.poll(_POLL_SECONDS):
                 return
-            if limits.seconds is not None and clock.now() - began > limits.seconds:
+            if limits.seconds is not None and clock.now() - began > limits.seconds + extra_seconds:
                 self.close()
                 raise WorkerLost(Outcome.TIMEOUT, f"killed after {limits.seconds:.3g} s without an answer")
             if polls % _POLLS_PER_CENSUS == 0:

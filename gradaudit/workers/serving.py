@@ -1,8 +1,11 @@
 """The inside of a worker: a loop that answers its parent's requests."""
 
+import ctypes
 import faulthandler
 import os
 import pickle
+import signal
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +15,16 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn, Protocol, TypeVar
 
+import psutil
+
 from gradaudit.common.errors import InputError
 from gradaudit.workers import heap
+from gradaudit.workers.janitor import kill_descendants
+
+_SET_CHILD_SUBREAPER = 36  # for prctl
 
 _parent: "Connection[Any, Any]"
+_own_children: set[int] = set()  # the forks, and those that were started before the first
 
 Loaded = TypeVar("Loaded", covariant=True)
 
@@ -56,9 +65,9 @@ def serve(state: object) -> NoReturn:
         _parent.send(reply)
 
 
-def heartbeat() -> None:
-    """Tells the parent, in the middle of a call, that its time limit may start again."""
-    _parent.send((Reply.HEARTBEAT, None))
+def heartbeat(extra_seconds: float = 0.0) -> None:
+    """Tells the parent, in the middle of a call, that its time limit may start again, and be so much longer."""
+    _parent.send((Reply.HEARTBEAT, extra_seconds))
 
 
 def enter(_: object, loading: Loading[Any]) -> NoReturn:
@@ -85,26 +94,35 @@ def childless(_: object) -> bool:
 
 
 def reap(_: object, pid: int) -> int:
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if status != -signal.SIGKILL:  # it ended by itself, and has left its children to this process
+        kill_descendants(psutil.Process(), spared=_own_children)
+    return status
 
 
 def _attach(descriptor: int) -> None:
     global _parent
     os.set_inheritable(descriptor, False)
     _parent = Connection(descriptor)
-    faulthandler.enable(2, all_threads=False)
+    faulthandler.enable(os.dup(2), all_threads=False)  # a copy, since pytest captures the original
+    if sys.platform == "linux":  # orphans stay our descendants, whatever their process group
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def fork(_: object, log: str) -> int:
     descriptor = recv_handle(_parent)
     heap.settle()
+    if not _own_children:
+        _own_children.update(child.pid for child in psutil.Process().children())
     pid = os.fork()
     if pid:
+        _own_children.add(pid)
         os.close(descriptor)
         return pid
     os.setsid()
+    _own_children.clear()
     _parent.close()
-    with open(log, "ab") as output:  # noqa: PTH123
+    with open(log, "a+b") as output:  # noqa: PTH123
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
     _attach(descriptor)

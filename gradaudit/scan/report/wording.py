@@ -109,6 +109,10 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
         yield f"Verdicts: {', '.join(verdicts)}."
     if failed := {row.id for row in results.cases if row.outcome.failed}:
         yield f"{count(len(failed), 'case')} failed. {reporting.after_failures}".rstrip()
+    for job in dict.fromkeys(conclusion.emptied):
+        yield f"After the patch, the job at {job} will be empty of scanned tests. With no others, pytest exits 5."
+    if changed := conclusion.changed:
+        yield f"Changed while the cases ran, and not put back: {summarize(changed, most=20)}."
     if edits and conclusion.root is None:
         yield "There is no patch, because the scanned sources have changed or are not on this machine."
 

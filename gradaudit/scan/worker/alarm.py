@@ -9,9 +9,11 @@ import torch
 from gradaudit.common import clock
 from gradaudit.common.records import Cause, Ending
 from gradaudit.targets.endings import OverTime
+from gradaudit.workers.serving import heartbeat
 
 _PATIENCE = 0.05  # the share of its limit that any run gets, to find its pace
 _HOPELESS = 1.2  # a run is stopped early once it cannot end within this many times its limit
+_LONGEST_PAUSE = 60.0  # seconds
 _STRETCH = 8  # calls that are timed together; the quickest stretch sets the pace
 _WARMING_STRETCHES = 5
 
@@ -20,15 +22,37 @@ class Alarm:
     """Rings again and again, because unittest and pytest catch the first ring and go on to the next subtest."""
 
     armed = False
+    uncharged = 0.0  # seconds for which it stood still
     _rang_at: float | None = None
+    _paused_at: float | None = None
 
     def set(self, seconds: float) -> None:
         self.armed, self._start, self._limit = True, clock.now(), seconds
         clock.set_alarm(seconds, self._ring)
 
+    def pause(self) -> None:
+        if self.armed and self._rang_at is None:
+            self._paused_at = clock.now()
+            clock.set_alarm(_LONGEST_PAUSE, self._ring)
+            heartbeat(_LONGEST_PAUSE)
+
+    def resume(self) -> None:
+        if self._paused_at is not None and self._rang_at is None:
+            self.uncharged += clock.now() - self._paused_at
+            self._paused_at = None
+            heartbeat()
+            clock.set_alarm(max(self._limit - self._spent(), 1e-6), self._ring)
+
+    def _spent(self) -> float:
+        return clock.now() - self._start - self.uncharged
+
     def forecast(self, seconds_left: float) -> None:
-        spent = clock.now() - self._start
-        if spent > _PATIENCE * self._limit and spent + seconds_left > _HOPELESS * self._limit:
+        spent = self._spent()
+        if (
+            self._paused_at is None
+            and spent > _PATIENCE * self._limit
+            and spent + seconds_left > _HOPELESS * self._limit
+        ):
             self._ring()
 
     def may_have_caused(self, ending: Ending) -> bool:

@@ -1,5 +1,7 @@
 """Asks the loaded target what it holds."""
 
+from typing import NamedTuple
+
 from gradaudit.targets.interface import Target
 from gradaudit.targets.records import Inventory, State
 
@@ -8,6 +10,14 @@ def inventory(target: Target, dtypes: tuple[str, ...]) -> Inventory:
     return target.inventory(dtypes)
 
 
-def states(target: Target) -> tuple[dict[str, State], set[str]]:
-    """Tells what an ordinary run does with each case, and which patched files were really imported."""
-    return target.states(), target.project.overlay.imported
+class Picture(NamedTuple):
+    """What an ordinary run of the target would do."""
+
+    states: dict[str, State]
+    schedule: list[list[str]]
+    jobs: dict[str, bool]
+    imported: set[str]  # the patched files that were really loaded
+
+
+def picture(target: Target) -> Picture:
+    return Picture(target.states(), target.schedule(), target.jobs(), target.project.overlay.imported)

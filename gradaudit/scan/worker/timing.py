@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from gradaudit.check.intercept import intercept
 from gradaudit.common import clock
-from gradaudit.common.files import site_packages
 from gradaudit.common.records import Cause, Ending, Environment, Outcome, storable
 from gradaudit.scan.records import Engine, Measurement, Run, unmeasured
 from gradaudit.scan.worker.alarm import Alarm, Paced
+from gradaudit.scan.worker.libraries import libraries_among, modules_since
 from gradaudit.targets.endings import ending_of
 from gradaudit.targets.interface import Target
 from gradaudit.targets.records import Case
 from gradaudit.workers.hardware import environment
+from gradaudit.workers.traces import tracing
 
 
 def warm(target: Target) -> None:
@@ -53,35 +54,35 @@ def _load_cuda_libraries() -> None:
     torch.stack([output.sum() for output in outputs]).sum().backward()
 
 
-def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> Run:
-    loaded = set(sys.modules)
-    row = _time(target, case, engine, repeat, limit)
-    new = {name: module for name, module in sys.modules.copy().items() if name not in loaded}
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in new.items()}
-    libraries = [name for name, file in files.items() if isinstance(file, str) and site_packages(Path(file))]
-    own = target.project.modules({name: new[name] for name in new.keys() - libraries})
-    return Run(row, libraries, target.project.hashes(set(own)))
+def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float, journal: Path) -> Run:
+    loaded, alarm = set(sys.modules), Alarm()
+    with tracing(journal):
+        row = _time(target, case, engine, repeat, limit, alarm)
+    new = modules_since(loaded)
+    libraries = libraries_among(new)
+    own = set(target.project.modules({name: new[name] for name in new.keys() - libraries}))
+    sources = target.project.hashes(own | target.project.extensions() if new else own)
+    return Run(row, libraries, sources, alarm.uncharged)
 
 
-def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float) -> Measurement:
+def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float, alarm: Alarm) -> Measurement:
     """Times the case, and stops Python code at the limit. Native code is the parent's to kill."""
     _synchronize()
-    alarm = Alarm()
     with intercept(ours=engine is Engine.GRADAUDIT, pace=partial(Paced, forecast=alarm.forecast)) as counts:
         start = clock.now()
         try:
             try:
                 alarm.set(limit)
-                ending = target.run(case, repeat)
+                ending = target.run(case, repeat, alarm)
                 _synchronize()
             finally:
                 alarm.armed = False
         except BaseException as error:
             ending = ending_of(error)
-        seconds = round(clock.now() - start, 6)
+        seconds = round(clock.now() - start - alarm.uncharged, 6)
         clock.cancel_alarm()
     if alarm.may_have_caused(ending):
-        ending, seconds = Ending(Outcome.TIMEOUT), limit
+        ending, seconds = _device_fault() or Ending(Outcome.TIMEOUT), limit
     elif ending.outcome is Outcome.PASS and counts.weakest:
         ending = Ending(Outcome.SKIPPED, f"passes only as strictly as fast mode: {counts.weakest}", Cause.UNSETTLED)
     return replace(
@@ -95,6 +96,15 @@ def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float)
         fast_checks=counts.fast,
         zero_checks=counts.zero,
     )
+
+
+def _device_fault() -> Ending | None:
+    """Finds an assertion that a kernel raised before the run was stopped. It has cost the process its device."""
+    try:
+        _synchronize()
+    except RuntimeError as error:
+        return ending_of(error)
+    return None
 
 
 def _synchronize() -> None:

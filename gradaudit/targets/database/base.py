@@ -22,6 +22,7 @@ from gradaudit.targets.database.caller import Caller
 from gradaudit.targets.database.markers import DatabaseMarker, Extent
 from gradaudit.targets.database.origins import origins
 from gradaudit.targets.imports import Overlay
+from gradaudit.targets.interface import Meter, Target
 from gradaudit.targets.project import Project
 from gradaudit.targets.records import Case, Inventory, Marker, State
 from gradaudit.workers.hardware import torch_release
@@ -33,7 +34,7 @@ def new_case(op: str, check: str, device: str, dtype: str, mode: Literal["full",
     return Case(id=name, op=op, check=check, device=device, dtype=dtype, mode=mode, weight=weight)
 
 
-class Database(ABC):
+class Database(Target, ABC):
     """A loaded list of ops. A subclass answers for one vocabulary of OpInfos."""
 
     kind: str
@@ -92,7 +93,7 @@ class Database(ABC):
     def warm(self) -> None: ...
 
     @abstractmethod
-    def run(self, case: Case, repeat: int) -> Ending: ...
+    def run(self, case: Case, repeat: int, meter: Meter) -> Ending: ...
 
     def benchmarks(self, op: Any) -> list[Grid]:
         return []
@@ -154,7 +155,7 @@ class Database(ABC):
             kind=self.kind,
             torch=torch_release(),
             root=str(self.project.root),
-            sources=self.project.hashes(self._extent.files),
+            sources=self.project.hashes(self._extent.files | self.project.extensions()),
             cases=cases,
             markers=sorted(records, key=lambda record: record.key),
         )

@@ -18,6 +18,7 @@ from gradaudit.targets.database.base import Database, new_case
 from gradaudit.targets.database.caller import Caller, CallSource
 from gradaudit.targets.database.kind import OUR_OPINFOS
 from gradaudit.targets.database.markers import DatabaseMarker
+from gradaudit.targets.interface import Meter
 from gradaudit.targets.records import Case
 
 
@@ -84,7 +85,7 @@ class OpInfoDatabase(Database):
     def warm(self) -> None:
         pass
 
-    def run(self, case: Case, repeat: int) -> Ending:
+    def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
         staying = {marker.action: marker.text for marker, about in self.on(case) if about is not About.TIME}
         if "skip" in staying:
             return Ending(Outcome.SKIPPED, staying["skip"])

@@ -7,12 +7,14 @@ import ast
 import copy
 import unittest
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from gradaudit.common.records import Ending, Outcome
+from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.ops.checking import Unchecked, check_low_precision
 from gradaudit.ops.checks import CHECKS, TORCH_TESTS
 from gradaudit.ops.dtypes import DEVICES, DOUBLE_DTYPES, LOW_DTYPES
@@ -24,10 +26,14 @@ from gradaudit.targets.database.base import Database, new_case
 from gradaudit.targets.database.caller import Caller
 from gradaudit.targets.database.kind import TORCH_OPINFOS
 from gradaudit.targets.database.markers import DatabaseMarker
+from gradaudit.targets.database.torch_checkout import CheckoutMarker, markers_in_checkout
+from gradaudit.targets.endings import ending_of
+from gradaudit.targets.interface import Meter
 from gradaudit.targets.records import Case
 
 _GRADIENT_CLASSES = {cls for cls, _ in TORCH_TESTS.values()}
 _GRADIENT_METHODS = {method for _, method in TORCH_TESTS.values()} | {"test_fn_fail_gradgrad"}
+_UNEXPECTED_PASS = "passed, but is expected to fail"
 _TOO_WIDE = "also covers tests other than the gradient tests, which gradaudit cannot run"
 
 
@@ -134,10 +140,10 @@ class TorchDatabase(Database):
 
     def warm(self) -> None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        op = internals.tiny_op()
+        op, _ = internals.tiny_op(), self._checkout_markers
         _run_test(internals.build_test(op, new_case("sin", "gradgrad", device, "float64", "full"), 0), 0)
 
-    def run(self, case: Case, repeat: int) -> Ending:
+    def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
         original = self.ops[case.op]
         if case.dtype in LOW_DTYPES:
             return self._run_low_precision(original, case, repeat)
@@ -146,7 +152,29 @@ class TorchDatabase(Database):
         op.decorators = tuple(d for d in op.decorators if not any(d is value for value in lifted))
         if any(value is original for value in lifted):
             op.gradcheck_fast_mode = None
-        return _run_test(internals.build_test(op, case, repeat), repeat)
+        known = self._checkout_markers if self._is_torchs_own(original) else []
+        point = internals.test_name(op, case.check)[1], case.op, case.device, getattr(torch, case.dtype)
+        actions = {marker.action for marker in known or () if marker.holds(*point)}
+        if "skip" in actions:
+            return Ending(Outcome.SKIPPED, "PyTorch's test file skips it")
+        try:
+            ending = _run_test(internals.build_test(op, case, repeat), repeat)
+        except Exception as error:
+            ending = ending_of(error)
+        if ending.outcome.failed and known is None:
+            why = f"PyTorch may expect this failure; scan in a checkout to tell: {ending.message}"
+            return Ending(Outcome.SKIPPED, why, Cause.MAY_BE_EXPECTED)
+        if actions and ending.outcome is Outcome.PASS and repeat == 0:
+            return Ending(Outcome.FAIL, _UNEXPECTED_PASS)
+        return Ending(Outcome.XFAIL) if actions and ending.outcome.failed else ending
+
+    @cached_property
+    def _checkout_markers(self) -> list[CheckoutMarker] | None:
+        return markers_in_checkout()
+
+    def _is_torchs_own(self, op: Any) -> bool:
+        path, _ = self.locate(op)
+        return path is not None and path.is_relative_to(Path(torch.__file__).resolve().parent)
 
     def _run_low_precision(self, op: Any, case: Case, repeat: int) -> Ending:
         if any(marker.action != "fast_mode" and about is not About.TIME for marker, about in self.on(case)):
@@ -190,5 +218,5 @@ def _run_test(test: unittest.TestCase, repeat: int) -> Ending:
     if result.skipped:
         return Ending(Outcome.SKIPPED, result.skipped[0][1])
     if result.unexpectedSuccesses and repeat == 0:
-        return Ending(Outcome.FAIL, "passed, but is expected to fail")
+        return Ending(Outcome.FAIL, _UNEXPECTED_PASS)
     return Ending(Outcome.XFAIL if result.expectedFailures else Outcome.PASS)

@@ -109,10 +109,11 @@ class Editor:
         mark = f"{self._pytest()}.mark.gradaudit"
         parent = self.source.parents[node]
         if isinstance(node, ast.keyword | ast.Raise | ast.If) or isinstance(parent, ast.Expr):
-            function = function_of(self.source, node)
-            assert function
-            self.remove(node)
-            self._decorate(function, mark, [])
+            if function := function_of(self.source, node):
+                self.remove(node)
+                self._decorate(function, mark, [])
+            else:
+                self._replace(node, f"pytestmark = {mark}")
         else:
             self._replace(node, mark)
             self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from gradaudit.source import reasons
@@ -17,9 +18,11 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = Function | ast.ClassDef | ast.Module
 
 PIN = "fast_mode"  # as a slow mark, it says that a pin needs no comment to be about time
+_LISTS = ("marks", "decorators")  # of `pytest.param`, and of torch's `subtest`
 _MARK = "pytest.mark."
 _SKIPS = ("pytest.mark.skip", "unittest.skip", "unittest.case.skip")
 _CONDITIONAL_SKIPS = ("pytest.mark.skipif", "unittest.skipIf", "unittest.skipUnless")
+_CPU_SKIP = "torch.testing._internal.common_device_type.skipCPUIf"
 _BODY_SKIPS = ("pytest.skip", "self.skipTest", "unittest.SkipTest")
 # We measure on the devices that pytest collects here, which may not be the one that a marker is there for.
 _DEVICE = re.compile(r"cuda|gpu|device|dtype|backend|platform", re.IGNORECASE)
@@ -30,7 +33,7 @@ class SuiteMarker:
     """A marker as it stands in a file, before it is known which tests it holds."""
 
     node: ast.expr | ast.keyword | ast.Raise | ast.If
-    form: Literal["decorator", "pytestmark", "param", "body", "pin"]
+    form: Literal["decorator", "pytestmark", "param", "module", "body", "pin"]
     scope: Scope  # what it sits on or in
     name: str  # what it resolves to, such as `pytest.mark.slow`
     reason: str
@@ -71,14 +74,14 @@ def qualified_name(source: Source, scope: ast.AST) -> str:
 
 def shares_line(source: Source, line: int) -> bool:
     """Whether several markers may stand on it, so that its comment could be about any of them."""
-    return len(re.findall(r"\b(?:marks|fast_mode) ?=", source.lines[line - 1])) > 1
+    return len(re.findall(r"\b(?:marks|decorators|fast_mode) ?=", source.lines[line - 1])) > 1
 
 
 def param_of(source: Source, mark: ast.AST) -> ast.Call | None:
     """Finds the `pytest.param(...)` that a mark stands in."""
     for parent in source.ancestors(mark):
         if not isinstance(parent, ast.List | ast.Tuple | ast.keyword):
-            return parent if isinstance(parent, ast.Call) and keyword(parent, "marks") else None
+            return parent if isinstance(parent, ast.Call) and any(map(partial(keyword, parent), _LISTS)) else None
     return None
 
 
@@ -98,16 +101,23 @@ class Finder:
             if isinstance(node, Function | ast.ClassDef):
                 found += [self._mark(decorator, "decorator", node) for decorator in node.decorator_list]
             if isinstance(node, Function):
-                found.append(self._opening_skip(node))
+                opening = node.body[ast.get_docstring(node) is not None :]
+                found.append(self._skip_statement(opening[0], node) if opening else None)
             elif isinstance(node, ast.Assign) and is_pytestmark(node):
                 scope = scope_of(self.source, node)
                 found += [self._mark(element, "pytestmark", scope) for element in elements(node.value)]
-            elif isinstance(node, ast.keyword) and node.arg == "marks":
+            elif isinstance(node, ast.keyword) and self._holds_marks(node):
                 scope = scope_of(self.source, node)
                 found += [self._mark(element, "param", scope) for element in elements(node.value)]
+            elif self.source.parents[node] is self.source.tree:
+                found.append(self._skip_statement(node, self.source.tree))
             elif isinstance(node, ast.keyword) and node.arg == PIN:
                 found.append(self._pin(node))
             yield from map(_with_docstring, filter(None, found))
+
+    def _holds_marks(self, node: ast.keyword) -> bool:
+        call = self.source.parents[node]
+        return node.arg == "marks" or (node.arg == "decorators" and dotted(call).rpartition(".")[2] == "subtest")
 
     def _mark(
         self, node: ast.expr, form: Literal["decorator", "pytestmark", "param"], scope: Scope
@@ -116,13 +126,16 @@ class Finder:
         home = home or self.source
         args = call.args if isinstance(call, ast.Call) else []
         given = keyword(call, "reason") if isinstance(call, ast.Call) else None
-        conditional = name in _CONDITIONAL_SKIPS
-        text = self.resolver.text(home, given.value if given else next(iter(args[conditional:]), None))
+        takes_condition = name in (*_CONDITIONAL_SKIPS, _CPU_SKIP)
+        text = self.resolver.text(home, given.value if given else next(iter(args[takes_condition:]), None))
+        constant = args[0].value if takes_condition and args and isinstance(args[0], ast.Constant) else None
+        skips = name in _SKIPS or constant is (name != "unittest.skipUnless")
+        conditional = name in _CONDITIONAL_SKIPS and not skips
         named_slow, doubtful, description = False, text is None, ""
         if conditional:
             named_slow, unclear = self._condition(home, args[0] if args else None, text)
             doubtful |= unclear
-        elif name not in _SKIPS:
+        elif not skips:
             mark = name.removeprefix(_MARK)
             if not self._is_slow(name):
                 return None
@@ -137,7 +150,8 @@ class Finder:
             about, reason = About.MIXED, reasons.join(reason, description)
         if conditional and about is About.OTHER:
             return None
-        always = name in _SKIPS and not branch_of(self.source, node) and not (call and branch_of(home, call))
+        in_branch = branch_of(self.source, node) or (call and branch_of(home, call))
+        always = skips and name != _CPU_SKIP and not in_branch
         return SuiteMarker(node, form, scope, name, reason or name, about, always=always)
 
     def _is_slow(self, name: str) -> bool:
@@ -158,9 +172,8 @@ class Finder:
         plain = re.search("env|slow", switch) and not _DEVICE.search(switch) and all("slow" in part for part in joined)
         return "slow" in switch, not (plain and reasons.says_nothing_else(text or ""))
 
-    def _opening_skip(self, function: Function) -> SuiteMarker | None:
-        """Finds a skip that opens the function, on its own or as all that an `if` does."""
-        statement = next(iter(function.body[ast.get_docstring(function) is not None :]), None)
+    def _skip_statement(self, statement: ast.AST, scope: Function | ast.Module) -> SuiteMarker | None:
+        """Finds a skip that opens a function or stands in a module, on its own or as all that an `if` does."""
         gate = statement if isinstance(statement, ast.If) and not statement.body[1:] + statement.orelse else None
         statement = gate.body[0] if gate else statement
         call = statement.exc if isinstance(statement, ast.Raise) else getattr(statement, "value", None)
@@ -178,7 +191,9 @@ class Finder:
         if gate and about is About.OTHER:
             return None
         always = not gate and not branch_of(self.source, node)
-        return SuiteMarker(node, "body", function, name, reason, about, always=always, in_test=self._is_test(function))
+        if isinstance(scope, ast.Module):
+            return SuiteMarker(node, "module", scope, name, reason, about, always=always)
+        return SuiteMarker(node, "body", scope, name, reason, about, always=always, in_test=self._is_test(scope))
 
     def _pin(self, node: ast.keyword) -> SuiteMarker | None:
         function = function_of(self.source, node)

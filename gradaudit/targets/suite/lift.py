@@ -32,6 +32,13 @@ class Observer:
         self.reached.add(number)
         return options
 
+    def sleep(self, number: int) -> None:
+        self.dormant.add(number)
+
+    def tag_module(self, tag: object, namespace: dict[str, object]) -> None:
+        marks = namespace.get("pytestmark", [])
+        namespace["pytestmark"] = [*(marks if isinstance(marks, list | tuple) else [marks]), tag]
+
     def try_skip(self, skip: Any, number: int, tag: object, namespace: dict[str, object]) -> object:
         """Notes whether a conditional skip would have acted, by trying it on an empty test."""
 
@@ -53,7 +60,9 @@ class Observer:
 def tagged(source: Source, markers: Mapping[int, SuiteMarker], *, lift: bool) -> ast.Module:
     """Gives each test the mark `TAG(number)` for each marker that reaches it."""
     tree = Source(source.data).tree  # a copy, with the same positions
-    _Tagger(source, markers, lift).visit(tree)
+    (tagger := _Tagger(source, markers, lift)).visit(tree)
+    for tag in tagger.for_module:
+        tree.body.append(ast.Expr(_observe("tag_module", tag, tag, _expression("globals()", tag))))
     return ast.fix_missing_locations(tree)
 
 
@@ -78,6 +87,7 @@ class _Tagger(ast.NodeTransformer):
             if marker.in_test
         }
         self.for_function: list[ast.expr] = []
+        self.for_module: list[ast.expr] = []
         self.depth = 0
 
     def visit(self, node: ast.AST) -> object:
@@ -98,13 +108,15 @@ class _Tagger(ast.NodeTransformer):
     def _marker(self, node: ast.expr | ast.keyword | ast.Raise | ast.If, number: int, marker: SuiteMarker) -> object:
         tag = _expression(f"__import__('pytest').mark.{TAG}({number})", node)
         lifted = self.lift and marker.about is About.TIME
-        if marker.form in ("body", "pin"):
-            self.for_function.append(tag)
+        if marker.form in ("module", "body", "pin"):
+            (self.for_module if marker.form == "module" else self.for_function).append(tag)
             if not lifted:
                 return node
             if isinstance(marker.node, ast.keyword):
                 options = {} if calls_torch_directly(self.source, marker.node) else {"fast_mode": False}
                 return ast.keyword(None, _observe("reach", node, ast.Constant(number), _expression(str(options), node)))
+            if isinstance(node, ast.If) and marker.form == "module":
+                return ast.If(node.test, [ast.Pass()], [ast.Expr(_observe("sleep", node, ast.Constant(number)))])
             if isinstance(node, ast.If):
                 return ast.If(
                     node.test, [ast.Expr(_observe("reach", node, ast.Constant(number), ast.Dict([], [])))], []

@@ -1,15 +1,15 @@
 """A pytest session that collects a suite, then stays open to run single tests on request."""
 
 import ast
-import io
 import math
 import os
 import random
 import sys
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,16 +24,19 @@ from gradaudit.common.words import summarize
 from gradaudit.source.reasons import About, names_a_gpu
 from gradaudit.targets.endings import ending_of
 from gradaudit.targets.imports import Hook, Overlay
-from gradaudit.targets.interface import Target
+from gradaudit.targets.interface import Meter, Target
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, State, TargetSpec
+from gradaudit.targets.records import Case, Inventory, Rehearsed, State, TargetSpec
+from gradaudit.targets.suite.capture import ForkedCapture
 from gradaudit.targets.suite.cases import case_id
+from gradaudit.targets.suite.ci_jobs import mark_expressions
+from gradaudit.targets.suite.fixtures import SharedFixtures
 from gradaudit.targets.suite.hints import hints, require_marks
 from gradaudit.targets.suite.kind import SUITE
 from gradaudit.targets.suite.lift import OBSERVER, TAG
-from gradaudit.targets.suite.pytest_internals import unittest_errors
+from gradaudit.targets.suite.process_state import differences, module_state, settings
+from gradaudit.targets.suite.pytest_internals import is_skipped, selects_any, tear_down, unittest_errors
 from gradaudit.targets.suite.scopes import MarkerScopes, tags
-from gradaudit.targets.suite.settings import settings
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.workers.hardware import torch_release
 from gradaudit.workers.process import SCRATCH
@@ -46,11 +49,13 @@ def open_suite(serve: Callable[[Target], NoReturn], spec: TargetSpec, lifted: bo
     sys.path.append(spec.cwd)  # as `python -m pytest` would, but behind what is installed
     suite = Suite(serve, spec, lifted, overlay)
     scratch = os.environ["PYTEST_DEBUG_TEMPROOT"] = tempfile.mkdtemp(dir=os.environ[SCRATCH])
-    options = ["--capture=sys", "--color=no", "--maxfail=0", "-o", f"cache_dir={scratch}/cache"]
+    options = ["--color=no", "--maxfail=0", "-o", f"cache_dir={scratch}/cache"]
     options += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # about our own package, which is loaded already
-    with redirect_stderr(suite.errors):
+    errors = Path(scratch, "errors")
+    with errors.open("w") as file, redirect_stderr(file):
         pytest.main([spec.name, *spec.pytest_args, *options], plugins=[suite])
-    lines = [line.removeprefix("E  ").strip() for line in suite.errors.getvalue().splitlines() if line.strip()]
+    text = errors.read_text(errors="replace") + suite.error
+    lines = [line.removeprefix("E  ").strip() for line in text.splitlines() if line.strip()]
     why = [line for line in lines if "error:" in line] or lines[:1] + lines[1:][-1:] or ["it ran no collection"]
     raise InputError(f"pytest could not start on {spec.name}: {' '.join(why)}")
 
@@ -60,7 +65,7 @@ class Suite:
 
     def __init__(self, serve: Callable[[Target], NoReturn], spec: TargetSpec, lifted: bool, overlay: Overlay):
         self._serve, self._spec, self._lifted, self._overlay = serve, spec, lifted, overlay
-        self.errors = io.StringIO()
+        self.error = ""  # that ended the session
         self._items: dict[str, pytest.Item] = {}
         self._selected: set[pytest.Item] = set()
         self._problems: list[str] = []
@@ -90,10 +95,10 @@ class Suite:
         return True  # the scan keeps its limit with the same signal, so we compare afterwards
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.errors.write(excinfo.exconly())
+        self.error = excinfo.exconly()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.errors.write(excinfo.exconly())
+        self.error = excinfo.exconly()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -108,12 +113,12 @@ class Suite:
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
         self._selected = set(session.items)
         session.config.option.tbstyle = "no"  # drawing a traceback that nobody reads takes a tenth of a second
+        self._session, self._capture = session, ForkedCapture(session.config)
+        self._ci_seed = getattr(session.config.option, "randomly_seed", None)  # pytest-randomly's
+        self._running = [item for item in session.items if not self._is_held(item) and not is_skipped(item)]
+        self._fixtures = SharedFixtures(self._running)
+        session.config.pluginmanager.register(self._fixtures)
         self._serve(self)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None]:
-        self._after_set_up = settings()
-        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -154,7 +159,9 @@ class Suite:
             kind=SUITE.name,
             torch=torch_release(),
             root=str(project.root),
-            sources=project.hashes({*project.modules(), *(path for path, _ in self._sources.markers)}),
+            sources=project.hashes(
+                {*project.modules(), *project.extensions(), *(path for path, _ in self._sources.markers)}
+            ),
             cases=[self._case(case, item) for case, item in items.items()],
             markers=markers,
             unavailable=left_out | scopes.held_elsewhere,
@@ -181,34 +188,81 @@ class Suite:
 
     def warm(self) -> None:
         """Uses what imports on first use, which would look like a test's own start-up."""
-        settings()
         np.random.get_state()
 
-    def run(self, case: Case, repeat: int) -> Ending:
+    def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
         if repeat:
             for reseed in (torch.manual_seed, random.seed, np.random.seed):
                 reseed(repeat)
-        item, self._endings = self._items[case.id], []
-        reached = self._sources.observer.reached
+        if isinstance(self._ci_seed, int):
+            self._session.config.option.randomly_seed = self._ci_seed + repeat
+        item, reached = self._items[case.id], self._sources.observer.reached
         reached.clear()
+        self._fixtures.meter, self._fixtures.timed = meter, item
         self._own_timeout, start = math.inf, clock.now()
-        before = self._after_set_up = settings()
-        with unittest_errors(item, lambda error: self._raised_at.setdefault(error, clock.now())):
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-        # What its fixtures set, they set for other tests too; and a test that is only pinned has always run.
-        leaks = [name for name, now in settings().items() if now not in (before[name], self._after_set_up[name])]
-        if leaks and any(self._sources.markers[number][1].form != "pin" for number in tags(item)):
-            self._endings.append(
-                Ending(Outcome.SKIPPED, f"could break later tests: it leaves {leaks[0]} changed", Cause.LEAKS_STATE)
-            )
+        self._execute(item, following=None)
         if clock.now() - start > self._own_timeout:
             self._endings.append(Ending(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
         for number in sorted(tags(item) - reached):
             marker = self._sources.markers[number][1]
-            if marker.about is About.TIME and (marker.form == "pin" or isinstance(marker.node, ast.If)):
+            if marker.about is About.TIME and (
+                marker.form == "pin" or (marker.form == "body" and isinstance(marker.node, ast.If))
+            ):
                 self._endings.append(
                     Ending(Outcome.SKIPPED, f"the marker at line {marker.node.lineno} did not act here")
                 )
+        return self._ending()
+
+    def schedule(self) -> list[list[str]]:
+        files = groupby(self._running, key=lambda item: item.path)
+        return [[case_id(item.nodeid, self._device) for item in items] for _, items in files]
+
+    def rehearse(self, cases: Sequence[str], watched: Collection[str], goes_on: bool) -> Rehearsed:
+        items = [self._items[case] for case in cases]
+        file = items[0].path
+        tear_down(self._session, items[0])
+        modules = [module for path, module in self.project.modules().items() if path != file.resolve()]
+
+        def state() -> dict[str, str]:
+            return settings() | module_state(modules) | dict(self._fixtures.state(outside=file))
+
+        def since(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
+            fresh = {name: text for name, text in self._fixtures.first_seen.items() if name in after}
+            return differences(fresh | before, after)
+
+        elsewhere = next((item for item in self._items.values() if item.path != file), None)
+        endings, changed_by, start = {}, dict[str, str](), state()
+        latest: dict[str, str] | None = start
+        for case, item, following in zip(cases, items, [*items[1:], elsewhere], strict=True):
+            before = (latest or state()) if case in watched else None
+            self._execute(item, following)
+            endings[case], latest = self._ending(), None
+            if endings[case].outcome is Outcome.TIMEOUT:
+                return Rehearsed(endings, {}, {})
+            if before:
+                changed_by = dict.fromkeys(since(before, latest := state()), case) | changed_by
+        left = since(start, latest or state())
+        if not goes_on:
+            tear_down(self._session, None)
+        return Rehearsed(endings, left, {name: case for name, case in changed_by.items() if name in left})
+
+    def jobs(self) -> dict[str, bool]:
+        found, items, config = mark_expressions(self.project.root), self._items.values(), self._session.config
+        return {f"{place} (-m {choice})": selects_any(choice, items, config) for place, choice in found}
+
+    def _is_held(self, item: pytest.Item) -> bool:
+        """Whether a marker holds it back that CI may act on, though pytest here would not."""
+        markers = (self._sources.markers[number][1] for number in tags(item))
+        skips = [marker for marker in markers if marker.form != "pin"]
+        return any(m.about is About.TIME or (m.about is About.MIXED and not m.has_condition) for m in skips)
+
+    def _execute(self, item: pytest.Item, following: pytest.Item | None) -> None:
+        self._capture.claim()
+        self._endings = []
+        with unittest_errors(item, lambda error: self._raised_at.setdefault(error, clock.now())):
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+
+    def _ending(self) -> Ending:
         # A skipped subtest was not measured, so it outranks the pass of its parent.
         ranks = (Outcome.SKIPPED, Outcome.XFAIL)
         return min(

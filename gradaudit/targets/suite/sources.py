@@ -16,7 +16,7 @@ from gradaudit.targets.suite.find import Conventions, Finder, SuiteMarker
 from gradaudit.targets.suite.lift import Observer, tagged
 from gradaudit.targets.suite.pytest_internals import rewrite_asserts
 
-_MAY_HOLD_MARKERS = re.compile(rb"pytest|unittest|fast_mode|skipTest|def test|class Test")
+_MAY_HOLD_MARKERS = re.compile(rb"pytest|unittest|fast_mode|skipTest|skipCPUIf|def test|class Test")
 
 
 class SuiteSources:
