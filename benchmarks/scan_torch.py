@@ -26,7 +26,7 @@ def test_case(case, request):
     fits = False
     # pytest can crash while it prints the traceback of a time-out, so it gets none.
     with suppress(BaseException):
-        fits = database.run(cases[case], request.node.callspec.params["repeat"]).outcome.as_expected
+        fits = database.run(cases[case], request.node.callspec.params["repeat"], None).outcome.as_expected
     if not fits:
         pytest.fail("did not fit", pytrace=False)
 """
@@ -41,6 +41,7 @@ def main():
         peer, fits = run_peer(folder, PYTORCH_TEST_WITH_SLOW_GRADCHECK="1", PEER_FORWARD_AD="1")
     cases = {case for marker in pins for case in marker.covers if "-cpu-" in case}
     assert len(fits) == 3 * len(cases), "pytest stopped before it had run every case"
+    assert any(fits.values()), "no case ran under pytest"
     unfit = [name for name, fit in fits.items() if not fit]
 
     def removable(marker):

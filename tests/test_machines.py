@@ -156,7 +156,14 @@ LATER_TORCH = """
 """
 CHECKOUT = {
     "version.txt": "2.14.0a0",
-    "test/test_ops_fwd_gradients.py": "",
+    "test/test_ops_fwd_gradients.py": """
+        class TestFwdGradients:
+            @skipOps({skip("known", "too")})
+            def test_fn_fwgrad_bwgrad(self): ...
+
+            @skipOps({xfail("known", "too")})
+            def test_forward_mode_AD(self): ...
+    """,
     "test/test_ops_gradients.py": """
         shared = {xfail("known", variant_name="too", dtypes=(torch.double,))}
 

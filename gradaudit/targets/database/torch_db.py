@@ -113,7 +113,8 @@ class TorchDatabase(Database):
         for device in DEVICES:
             supported = self.dtypes(op, device, backward=True)
             for check, dtype in product(TORCH_TESTS, [*DOUBLE_DTYPES, *low]):
-                if dtype in supported and _has(op, check, low=dtype in low):
+                skipped = "skip" in self._checkout_actions(op, check, device, dtype)
+                if dtype in supported and _has(op, check, low=dtype in low) and not skipped:
                     if dtype in low or not self._stays_pinned(name):
                         yield new_case(name, check, device, dtype, "full")
                     if dtype not in low:
@@ -140,7 +141,7 @@ class TorchDatabase(Database):
 
     def warm(self) -> None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        op, _ = internals.tiny_op(), self._checkout_markers
+        op = internals.tiny_op()
         _run_test(internals.build_test(op, new_case("sin", "gradgrad", device, "float64", "full"), 0), 0)
 
     def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
@@ -152,16 +153,12 @@ class TorchDatabase(Database):
         op.decorators = tuple(d for d in op.decorators if not any(d is value for value in lifted))
         if any(value is original for value in lifted):
             op.gradcheck_fast_mode = None
-        known = self._checkout_markers if self._is_torchs_own(original) else []
-        point = internals.test_name(op, case.check)[1], case.op, case.device, getattr(torch, case.dtype)
-        actions = {marker.action for marker in known or () if marker.holds(*point)}
-        if "skip" in actions:
-            return Ending(Outcome.SKIPPED, "PyTorch's test file skips it")
+        actions = self._checkout_actions(original, case.check, case.device, case.dtype)
         try:
             ending = _run_test(internals.build_test(op, case, repeat), repeat)
         except Exception as error:
             ending = ending_of(error)
-        if ending.outcome.failed and known is None:
+        if ending.outcome.failed and self._checkout_markers is None and self._is_torchs_own(original):
             why = f"PyTorch may expect this failure; scan in a checkout to tell: {ending.message}"
             return Ending(Outcome.SKIPPED, why, Cause.MAY_BE_EXPECTED)
         if actions and ending.outcome is Outcome.PASS and repeat == 0:
@@ -171,6 +168,12 @@ class TorchDatabase(Database):
     @cached_property
     def _checkout_markers(self) -> list[CheckoutMarker] | None:
         return markers_in_checkout()
+
+    def _checkout_actions(self, op: Any, check: str, device: str, dtype: str) -> set[str]:
+        """Tells what PyTorch's test files do with this check: nothing, "skip" or "xfail"."""
+        point = internals.test_name(op, check)[1], self.name(op), device, getattr(torch, LOW_DTYPES.get(dtype, dtype))
+        actions = {marker.action for marker in self._checkout_markers or () if marker.holds(*point)}
+        return actions if actions and self._is_torchs_own(op) else set()
 
     def _is_torchs_own(self, op: Any) -> bool:
         path, _ = self.locate(op)

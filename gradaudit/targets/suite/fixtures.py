@@ -14,6 +14,10 @@ from gradaudit.targets.suite.pytest_internals import fixture_inputs, uses_fixtur
 _INERT_MARKS = {"parametrize", "usefixtures", "filterwarnings", "skipif", "xfail", "timeout", TAG}
 
 
+def _parameters(item: pytest.Item) -> dict[str, object]:
+    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
+
+
 def _own_marks(item: pytest.Item) -> set[str]:
     return {mark.name for mark in item.iter_markers()} - _INERT_MARKS
 
@@ -61,7 +65,7 @@ class SharedFixtures:
         if not uses_fixture(item, definition) or request.node not in item.listchain():
             return False
         assert self.timed
-        ours, theirs = (each.callspec.params if hasattr(each, "callspec") else {} for each in (self.timed, item))
+        ours, theirs = _parameters(self.timed), _parameters(item)
         same_value = all(ours.get(name) is theirs.get(name) for name in fixture_inputs(item, definition))
         # A hook or a CI job may leave a test out by a mark of the project's own.
         return same_value and _own_marks(item) <= _own_marks(self.timed)
