@@ -29,10 +29,10 @@ SOURCE = database("""
         with open(node, "a") as file:
             file.write(".")
         if node == "other" and os.path.getsize(node) > 3:  # its second case: wait here to be lost
-            with open("stuck", "w") as file:
+            with open("waiting", "w") as file:
                 file.write(".")
             time.sleep(600)
-        while node == "head" and not os.path.getsize("stuck"):
+        while node == "head" and not os.path.getsize("waiting"):
             time.sleep(0.05)
         yield SampleInput(make(2))
 
@@ -105,11 +105,11 @@ def cluster():
 
 
 def test_losing_a_node_loses_no_result(cluster, tmp_path):
-    project(tmp_path, {"db.py": SOURCE} | dict.fromkeys(["head", "other", "local", "stuck"], ""))
+    project(tmp_path, {"db.py": SOURCE} | dict.fromkeys(["head", "other", "local", "waiting"], ""))
     scan = ["scan", "db.py:op_db", "--ci-devices", "cpu", "--budget", "6s"]
     on_cluster = [*GRADAUDIT, *scan, "--ray", f"{ADDRESSES['head']}:6379", "--out", "ray"]
     process = subprocess.Popen(["ip", "netns", "exec", cluster["head"], *on_cluster], cwd=tmp_path, env=ENV)
-    wait_for(lambda: (tmp_path / "stuck").read_text() or process.poll() is not None)
+    wait_for(lambda: (tmp_path / "waiting").read_text() or process.poll() is not None)
     kill_all_in(cluster["other"])
     assert process.wait(300) == 1
     assert (tmp_path / "other").read_text() == "...." and not (tmp_path / "local").read_text()
