@@ -87,7 +87,7 @@ NEIGHBOURS = {
 
         @slow
         def test_patches_torch():
-            torch.nn.functional.relu = lambda x: x
+            torch.Tensor.cuda = lambda self: self
             check()
 
         @slow
@@ -119,6 +119,15 @@ NEIGHBOURS = {
     """,
     "a/test_first.py": "from kit import *\ndef test_first(): pass",
     "a/test_second.py": "from kit import *\n@slow\ndef test_in_a_folder(): check()",
+    "test_on_import.py": """
+        import pytest, torch
+        from kit import check
+
+        pytest.skip("too slow", allow_module_level=True)
+        torch.set_num_threads(3)
+
+        def test_it(): check()
+    """,
     "test_user.py": "import torch\ndef test_uses(model): model(torch.ones(3))",
 }
 
@@ -139,13 +148,14 @@ def test_rehearsal_blames_the_right_markers(tmp_path):
         "test_restored_by_its_module",
     }, said
     assert "test_fixture.py::test_forward fails: RuntimeError" in said["test_converts"]
+    assert "changes the number of threads" in said["the whole file"]
     assert "test_endless had not ended" in said["test_beside_an_endless_one"]
     leaks = {
         "test_set_up_leaks": "the default dtype",
         "test_session_fixture": "the fixture model",
         "test_environment": "$PRECISE",
         "test_global": "kit.CONFIG.precise",
-        "test_patches_torch": "torch.nn.functional.relu",
+        "test_patches_torch": "Tensor.cuda",
     }
     assert all(f"leaves {what}" in said[test] for test, what in leaks.items()), said
 

@@ -105,7 +105,7 @@ class Rehearsal:
         usual = {} if isinstance(without, str) else without.left
         rehearsed = rehearsed if isinstance(again, str) else again
         for name, case in rehearsed.changed_by.items():
-            if usual.get(name) != rehearsed.left[name]:
+            if usual.get(name) != rehearsed.left.get(name):
                 yield from self._blame([case], f"could break later tests: {case} leaves {name} changed")
 
     def _without_patch(self, group: Group) -> Group:

@@ -70,6 +70,9 @@ class Trial:
 
 def _broken_promises(decisions: Sequence[Decision], before: Picture, after: Picture) -> Iterator[Objection]:
     promised = {case: d.verdict is Verdict.SWITCH for d in decisions for case in d.enables}
+    for name in (name for name, text in before.settings.items() if after.settings[name] != text):
+        loaded_anew = [d for d in decisions if before.states.keys().isdisjoint(d.enables)]
+        yield from ((d, f"could break other tests: importing it changes {name}") for d in loaded_anew or decisions)
     scheduled = {case for group in after.schedule for case in group}
     for decision in decisions if scheduled else ():
         for case in (case for case in decision.enables if case in after.states and case not in scheduled):

@@ -47,6 +47,10 @@ class Target(Protocol):
         """Runs a group of the schedule, or part of one, as an ordinary run does. `goes_on` says if another follows."""
         return Rehearsed({}, {}, {})
 
+    def settings(self) -> dict[str, str]:
+        """Describes the settings of the process, as loading has left them."""
+        return {}
+
     def jobs(self) -> dict[str, bool]:
         """Tells whether each of the project's CI commands that selects cases finds any."""
         return {}

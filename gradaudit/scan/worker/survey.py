@@ -15,9 +15,12 @@ class Picture(NamedTuple):
 
     states: dict[str, State]
     schedule: list[list[str]]
+    settings: dict[str, str]
     jobs: dict[str, bool]
     imported: set[str]  # the patched files that were really loaded
 
 
 def picture(target: Target) -> Picture:
-    return Picture(target.states(), target.schedule(), target.jobs(), target.project.overlay.imported)
+    return Picture(
+        target.states(), target.schedule(), target.settings(), target.jobs(), target.project.overlay.imported
+    )

@@ -3,6 +3,7 @@
 import os
 import sys
 import zlib
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from itertools import islice
@@ -47,7 +48,8 @@ def module_state(modules: list[ModuleType]) -> dict[str, str]:
                 own = isinstance(value, type) and value.__module__ == module.__name__
                 found.update(describe(f"{module.__name__}.{name}", dict(vars(value)) if own else value))
     for space in (torch, torch.nn.functional, torch.autograd, torch.linalg, torch.Tensor):
-        functions = ((name, value) for name, value in vars(space).items() if callable(value))
+        members = ChainMap(*map(dict, map(vars, getattr(space, "__mro__", [space]))))  # inherited ones too
+        functions = ((name, value) for name, value in members.items() if callable(value))
         found.update({f"{space.__name__}.{name}": _origin(value) for name, value in functions})
     return found
 

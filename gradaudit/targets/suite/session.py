@@ -244,7 +244,11 @@ class Suite:
         left = since(start, latest or state())
         if not goes_on:
             tear_down(self._session, None)
-        return Rehearsed(endings, left, {name: case for name, case in changed_by.items() if name in left})
+        return Rehearsed(endings, left, changed_by)
+
+    def settings(self) -> dict[str, str]:
+        """Leaves out the environment and the import path, which any new import may change."""
+        return {name: text for name, text in settings().items() if name[0] != "$" and name != "sys.path"}
 
     def jobs(self) -> dict[str, bool]:
         found, items, config = mark_expressions(self.project.root), self._items.values(), self._session.config
