@@ -14,5 +14,5 @@ scan() {
     gradaudit scan "$@" || [ $? = 1 ] # 1 is a finding
     cp reports/gradaudit/report.md "$out/$name.md"
 }
-scan cuda-opinfos --all --timeout 2s
+scan cuda-opinfos opinfos --all --timeout 2s
 scan cuda-torch torch --device cuda --ci-devices cuda

@@ -42,7 +42,7 @@ def defaults(context: typer.Context) -> dict[str, dict[str, Any]]:
         own = table[name] if name in table and name not in shared else {}
         _require_known(f"[tool.gradaudit.{name}] of {file}", own, options)
         values = {key: value for key, value in (shared | own).items() if key in options}
-        found[name] = {options[key].name: _as_typed(value, options[key].multiple) for key, value in values.items()}
+        found[name] = {options[key].name: _as_typed(value, options[key]) for key, value in values.items()}
     return found
 
 
@@ -52,7 +52,8 @@ def _require_known(where: str, keys: Iterable[str], known: Collection[str]) -> N
             raise InputError(f"In {where}: {unknown('option', key, known)}")
 
 
-def _as_typed(value: object, repeatable: bool) -> object:
+def _as_typed(value: object, parameter: Any) -> object:
     """Gives the value as it would stand on the command line."""
     words = [str(item) for item in value] if isinstance(value, list) else [str(value)]
+    repeatable = parameter.multiple or parameter.nargs < 0
     return words if repeatable else value if isinstance(value, bool) else ",".join(words)

@@ -30,11 +30,11 @@ def repeatable(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)
 
 
-TargetName = Annotated[
-    str,
+TargetNames = Annotated[
+    list[str] | None,
     typer.Argument(
         show_default=False,
-        help="torch, module:name, file.py:name or the path of a pytest suite. Default: the built-in database.",
+        help="torch, module:name, file.py:name or the paths of a pytest suite. Default: the project's suite.",
     ),
 ]
 DatabaseName = Annotated[

@@ -12,7 +12,7 @@ from gradaudit.common.errors import InputError
 
 def scan(
     context: typer.Context,
-    target: o.TargetName = "opinfos",
+    target: o.TargetNames = None,
     ops: o.Ops = None,
     check: o.Checks = None,
     dtype: o.Dtypes = None,
@@ -75,21 +75,21 @@ def scan(
     )
     if options.thorough and options.timeout < policy.budget:
         raise InputError("--timeout must be at least --budget, or no case could be shown to be too slow.")
-    spec = target_spec(target, context.obj, o.names(slow_mark))
+    spec = target_spec(target or (), context.obj, o.names(slow_mark))
     raise typer.Exit(
         run.scan(spec, options, jobs, ray, Finish(out=out, apply=apply, chart=chart, fail_on_stale=fail_on_stale))
     )
 
 
 def list_markers(
-    context: typer.Context, target: o.TargetName = "opinfos", ops: o.Ops = None, slow_mark: o.SlowMarks = None
+    context: typer.Context, target: o.TargetNames = None, ops: o.Ops = None, slow_mark: o.SlowMarks = None
 ) -> None:
     """Show the markers and what they cover. Runs no case."""
     from gradaudit.cli.target import target_spec
     from gradaudit.scan import run
     from gradaudit.targets.selection import Selection
 
-    run.list_markers(target_spec(target, context.obj, o.names(slow_mark)), Selection(tuple(ops or ())))
+    run.list_markers(target_spec(target or (), context.obj, o.names(slow_mark)), Selection(tuple(ops or ())))
 
 
 def report(

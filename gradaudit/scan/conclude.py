@@ -135,5 +135,8 @@ def _moved(results: Results, root: Path) -> TargetSpec:
     spec, old = results.target, Path(results.root)
     inside = Path(spec.cwd).is_relative_to(old)
     cwd = root / Path(spec.cwd).relative_to(old) if inside else Path(spec.cwd)
-    name = str(root / Path(spec.name).relative_to(old)) if Path(spec.name).is_relative_to(old) else spec.name
-    return replace(spec, name=name, cwd=str(cwd if cwd.is_dir() else Path.cwd()))
+    name, *more = (
+        str(root / Path(name).relative_to(old)) if name and Path(name).is_relative_to(old) else name
+        for name in (spec.name, *spec.more)
+    )
+    return replace(spec, name=name, more=tuple(more), cwd=str(cwd if cwd.is_dir() else Path.cwd()))

@@ -17,7 +17,7 @@ def mismatch(a: Results, b: Results) -> str:
     shared = a.sources.keys() & b.sources.keys()
     identities = {each.target_kind.identity(each.target) for each in (a, b)} - {None}
     if a.kind != b.kind or not shared or len(identities) > 1:
-        return f"they come from different targets, {a.target.name} and {b.target.name}"
+        return f"they come from different targets, {a.target.label} and {b.target.label}"
     if changed := sorted(path for path in _differing(a, b) if not is_compiled(path)):
         return f"they come from different sources: {changed[0]} differs"
     return ""

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gradaudit.common.errors import InputError, correction
 from gradaudit.targets.database.aliases import ALIASES
 from gradaudit.targets.database.kind import OUR_OPINFOS, TORCH_OPINFOS
@@ -15,6 +17,13 @@ KINDS: dict[str, Kind] = {kind.name: kind for kind in (OUR_OPINFOS, TORCH_OPINFO
 
 def kind_of(spec: TargetSpec) -> Kind:
     """Finds the kind that can load the target, and refuses a target that none can."""
+    kinds = [_kind_of_name(replace(spec, name=name, more=())) for name in (spec.name, *spec.more)]
+    if spec.more and any(kind is not SUITE for kind in kinds):
+        raise InputError("Several targets must all be paths of a pytest suite. Scan an op database by itself.")
+    return kinds[0]
+
+
+def _kind_of_name(spec: TargetSpec) -> Kind:
     if "::" in spec.name:
         raise InputError(f"Give the file as the target, and choose tests with --ops '{spec.name}*'.")
     kind = next(kind for kind in KINDS.values() if kind.accepts(spec))

@@ -1,6 +1,7 @@
 """What a target tells about itself, as plain data: workers send it, and `results.json` holds it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -13,10 +14,19 @@ from gradaudit.source.reasons import About
 class TargetSpec(Struct, frozen=True):
     """A target as the user named it, and where they stood."""
 
-    name: str
+    name: str  # empty for the suite that pytest finds by itself
     cwd: str
     pytest_args: tuple[str, ...] = ()
     slow_marks: tuple[str, ...] = ()
+    more: tuple[str, ...] = ()  # a suite's further paths
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.more) if self.name else ()
+
+    @property
+    def label(self) -> str:
+        return " ".join(self.names) or Path(self.cwd).name
 
 
 class Case(Struct, frozen=True, kw_only=True, gc=False):

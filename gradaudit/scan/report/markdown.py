@@ -15,7 +15,7 @@ def render(conclusion: Conclusion) -> str:
     tables = Tables(results, conclusion.evidence)
     steps = [f"{sentence}\n\n{block([command])}" for sentence, command in wording.next_steps(conclusion, None)]
     parts: list[str | Table] = [
-        f"## Gradient checks in {quote(results.target.name)}",
+        f"## Gradient checks in {quote(results.target.label)}",
         " ".join(wording.headline(conclusion)),
         tables.failures(),
         tables.markers(conclusion.decided),

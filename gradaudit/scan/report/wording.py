@@ -18,7 +18,6 @@ from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.merge import missing_shards
 from gradaudit.scan.records import Engine, Results, Verdict
 from gradaudit.source.reasons import About
-from gradaudit.targets.database.aliases import BUILT_IN
 
 _NEAR = 2 / 3  # of the budget: a busy machine could take a case over it
 
@@ -182,10 +181,7 @@ def hints(results: Results) -> Iterator[tuple[str, str]]:
 
 def _scan(results: Results, *options: str) -> str:
     spec, budget = results.target, results.policy.budget
-    words = ["gradaudit", "scan"]
-    if spec.name != BUILT_IN:
-        words.append(spec.name)
-    words += options
+    words = ["gradaudit", "scan", *spec.names, *options]
     if budget != 1:
         words += ["--budget", f"{budget:g}s"]
     words += [word for mark in spec.slow_marks for word in ("--slow-mark", mark)]

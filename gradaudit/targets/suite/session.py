@@ -30,6 +30,7 @@ from gradaudit.targets.records import Case, Inventory, Rehearsed, State, TargetS
 from gradaudit.targets.suite.capture import ForkedCapture
 from gradaudit.targets.suite.cases import case_id
 from gradaudit.targets.suite.ci_jobs import mark_expressions
+from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
 from gradaudit.targets.suite.hints import hints, require_marks
 from gradaudit.targets.suite.kind import SUITE
@@ -53,11 +54,11 @@ def open_suite(serve: Callable[[Target], NoReturn], spec: TargetSpec, lifted: bo
     options += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # about our own package, which is loaded already
     errors = Path(scratch, "errors")
     with errors.open("w") as file, redirect_stderr(file):
-        pytest.main([spec.name, *spec.pytest_args, *options], plugins=[suite])
+        pytest.main([*spec.names, *spec.pytest_args, *options], plugins=[suite])
     text = errors.read_text(errors="replace") + suite.error
     lines = [line.removeprefix("E  ").strip() for line in text.splitlines() if line.strip()]
     why = [line for line in lines if "error:" in line] or lines[:1] + lines[1:][-1:] or ["it ran no collection"]
-    raise InputError(f"pytest could not start on {spec.name}: {' '.join(why)}")
+    raise InputError(f"pytest could not start on {spec.label}: {' '.join(why)}")
 
 
 class Suite:
@@ -88,6 +89,7 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.option.basetemp = None  # each worker would empty it under the others
+        adopt_test_files(config, self._spec.names)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool:
@@ -146,7 +148,7 @@ class Suite:
     def inventory(self, dtypes: tuple[str, ...]) -> Inventory:
         if not self._items:
             why = f" {summarize(self._problems, most=1)}" if self._problems else ""
-            raise InputError(f"pytest collected no tests from {self._spec.name}.{why}")
+            raise InputError(f"pytest collected no tests from {self._spec.label}.{why}")
         require_marks(self._sources, self._spec.slow_marks)
         scopes = MarkerScopes(self._sources, self._items)
         markers = sorted(scopes.markers(), key=lambda marker: marker.key)
