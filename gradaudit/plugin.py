@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gradaudit.common.words import count, summarize
+from gradaudit.common.words import count
 
 if TYPE_CHECKING:
-    from gradaudit.check.intercept import CheckCounts
+    from gradaudit.check.audit.auditor import Recorder
+    from gradaudit.check.intercept import Around, CheckCounts
+    from gradaudit.targets.suite.witness import Witness
 
-_COUNTS: pytest.StashKey["CheckCounts"] = pytest.StashKey()
+_SEEN: pytest.StashKey[tuple["CheckCounts", "Recorder"]] = pytest.StashKey()
+_WITNESS: pytest.StashKey["Witness"] = pytest.StashKey()
+_MOST_FINDINGS = 10
 
 
 class _LiveNotices(logging.Handler):
@@ -41,19 +45,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "gradaudit: run this test's gradient checks with gradaudit's checker")
+    config.addinivalue_line("markers", "gradaudit(enabled=True): run this test's checks with gradaudit's checker")
     notices, logger = _LiveNotices(config), logging.getLogger("gradaudit")
     config.pluginmanager.register(notices)
     logger.addHandler(notices)
     config.add_cleanup(lambda: logger.removeHandler(notices))
 
 
-def _routed(wanted: bool) -> AbstractContextManager["CheckCounts | None"]:
+def _routed(wanted: bool, around: "Around | None" = None) -> AbstractContextManager["CheckCounts | None"]:
     if not wanted:
         return nullcontext()
     from gradaudit.check.intercept import intercept
 
-    return intercept(ours=True)
+    return intercept(ours=True, around=around)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -67,24 +71,35 @@ def pytest_collection(session: pytest.Session) -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
-    with _routed(item.config.getoption("gradaudit") or item.get_closest_marker("gradaudit") is not None) as counts:
-        if counts:
-            item.stash[_COUNTS] = counts
+    mark = item.get_closest_marker("gradaudit")
+    if not (mark.kwargs.get("enabled", True) if mark else item.config.getoption("gradaudit")):
+        return (yield)
+    from gradaudit.targets.suite.witness import Witness
+
+    witness = item.config.stash[_WITNESS] = item.config.stash.get(_WITNESS, None) or Witness(item.config)
+    recorder = witness.recorder(item)
+    with _routed(True, recorder) as counts:
+        assert counts
+        item.stash[_SEEN] = counts, recorder
         return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
-    if call.when == "teardown" and (counts := item.stash.get(_COUNTS, None)) and counts.full + counts.fast:
-        # On the report, and in plain types, so that it crosses xdist.
-        report.gradaudit = {
-            "checks": counts.full + counts.fast,
-            "fast": counts.fast,
-            "zero": counts.zero,
-            "weak": len(counts.weak),
-            "weakest": str(counts.weakest or ""),
-        }
+    if call.when == "teardown" and _SEEN in item.stash:
+        counts, recorder = item.stash[_SEEN]
+        del item.stash[_SEEN]
+        checks = counts.full + counts.fast
+        if (sites := item.config.stash[_WITNESS].sites(item, recorder, checks)) or checks:
+            # On the report, and in plain types, so that it crosses xdist.
+            report.gradaudit = {
+                "checks": checks,
+                "fast": counts.fast,
+                "weak": len(counts.weak),
+                "weakest": str(counts.weakest or ""),
+                "sites": sites,
+            }
     return report
 
 
@@ -105,5 +120,12 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         for test, tally in sorted(by_test.items()):
             if tally["weak"]:
                 terminalreporter.line(f"  {test}: {tally['weakest']}")
-    if zeros := [test for test, tally in by_test.items() if tally["zero"]]:
-        terminalreporter.line(f"Passed on an all-zero Jacobian, which proves little: {summarize(zeros, most=5)}")
+    if by_test:
+        from gradaudit.targets.suite.witness import findings
+
+        lines = findings(tally["sites"] for tally in by_test.values())
+        shown = lines if config.getoption("verbose") > 0 or len(lines) <= _MOST_FINDINGS + 1 else lines[:_MOST_FINDINGS]
+        for line in shown:
+            terminalreporter.line(line)
+        if shown != lines:
+            terminalreporter.line(f"and {len(lines) - len(shown):,} more findings; -v shows all.")

@@ -16,13 +16,38 @@ from gradaudit.common.errors import InputError
 
 _MOST_EXPLAINED = 100  # input numbers
 
-Pace = Callable[[Callable[..., Any], Any], Callable[..., Any]]  # given a function and its inputs
+
+@dataclass(frozen=True)
+class Check:
+    """One call of torch's checker, before it runs."""
+
+    func: Callable[..., Any]
+    inputs: Any
+    options: dict[str, Any]
+    is_ours: bool  # whether it goes to gradaudit's checker
+    asks_for_fast_mode: bool
+
+    @property
+    def is_fast(self) -> bool:
+        return self.asks_for_fast_mode and not self.is_ours
+
+    def run(self) -> Any:
+        __tracebackhide__ = True
+        watched = _Watched(self.func)
+        passed = (gradcheck if self.is_ours else torch_checker)(watched, self.inputs, **self.options)
+        for counts in _open:
+            counts.zero += not watched.moved
+        return passed
+
+
+Around = Callable[[Check], Any]  # runs the check, or stands in for it
 
 
 @dataclass(eq=False)
 class CheckCounts:
     ours: bool
-    pace: Pace | None
+    around: Around | None
+    forces_full_mode: bool
     full: int = 0
     fast: int = 0
     routed: int = 0  # those that were sent to our checker
@@ -38,14 +63,14 @@ _open: list[CheckCounts] = []  # blocks nest when a scan runs a test that carrie
 
 
 @contextmanager
-def intercept(*, ours: bool, pace: Pace | None = None) -> Iterator[CheckCounts]:
+def intercept(*, ours: bool, around: Around | None = None, full_mode: bool = False) -> Iterator[CheckCounts]:
     """Counts the checks made in the block and, with `ours`, sends them to gradaudit's checker.
 
-    `pace` may wrap each function that torch's full mode is about to check.
+    `full_mode` overrides the calls' own mode. Of nested blocks, the outermost `around` applies.
     """
     if not hasattr(GRADCHECK, CHECKER) or not hasattr(GRADCHECK, EXPLAINER):
         raise InputError(f"torch {torch.__version__} has changed the inside of gradcheck. Upgrade gradaudit.")
-    _open.append(counts := CheckCounts(ours, pace))
+    _open.append(counts := CheckCounts(ours, around, full_mode))
     notices.listeners.append(listener := counts.weak.append)
     started = state.checks_started
     try:
@@ -60,19 +85,13 @@ def intercept(*, ours: bool, pace: Pace | None = None) -> Iterator[CheckCounts]:
 def _entry(func: Callable[..., Any], inputs: Any, **options: Any) -> Any:
     __tracebackhide__ = True
     ours = any(counts.ours for counts in _open)
+    fast = bool(options["fast_mode"]) and not any(counts.forces_full_mode for counts in _open)
     for counts in _open:
         counts.routed += ours
-        counts.fast += bool(options["fast_mode"])
-        counts.full += not options["fast_mode"]
-    checker = gradcheck if ours else torch_checker
-    watched = _Watched(func)
-    paced: Callable[..., Any] = watched
-    if checker is torch_checker and not options["fast_mode"] and _open and _open[0].pace:
-        paced = _open[0].pace(watched, inputs)
-    passed = checker(paced, inputs, **options)
-    for counts in _open:
-        counts.zero += not watched.moved
-    return passed
+        counts.fast += fast
+        counts.full += not fast
+    check = Check(func, inputs, options | {"fast_mode": fast}, is_ours=ours, asks_for_fast_mode=fast)
+    return next((counts.around for counts in _open if counts.around), Check.run)(check)
 
 
 def _explain(func: Any, inputs: Any, *rest: Any) -> str:

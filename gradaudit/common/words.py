@@ -12,3 +12,8 @@ def summarize(names: Sequence[str], most: int = 2) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """Gives two or three digits: `0.042 s`, `4.2 s`, `420 s`."""
+    return f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.2g} s" if seconds >= 0.001 else "0 s"

@@ -15,12 +15,12 @@ from gradaudit.ops.samples import Make, SampleInput
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-Action = Literal["skip", "fast_mode", "xfail"]
+Action = Literal["skip", "fast_mode", "xfail", "gradaudit"]
 
 
 @dataclass(frozen=True)
 class DecorateInfo:
-    """A marker: skips the matching cases, weakens them to fast mode, or expects them to fail."""
+    """A marker: skips the matching cases, weakens them, expects them to fail, or sends them to our checker."""
 
     action: Action
     reason: str

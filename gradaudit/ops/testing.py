@@ -29,6 +29,8 @@ def _params(op: OpInfo) -> Iterator[object]:
             marks.append(pytest.mark.skip(reason=actions["skip"]))
         if device == "cuda" and not torch.cuda.is_available():
             marks.append(pytest.mark.skip(reason="needs a CUDA GPU"))
+        if "gradaudit" in actions:
+            marks.append(pytest.mark.gradaudit)
         if "xfail" in actions:
             marks.append(pytest.mark.xfail(reason=actions["xfail"], strict=True))
         yield pytest.param(op, check, device, dtype, marks=marks, id=f"{check}-{op.name}-{device}-{dtype}")

@@ -2,27 +2,27 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gradaudit.common.files import read_unchanged, site_packages
-from gradaudit.common.records import Outcome
-from gradaudit.scan.decide import Decision, decide
+from gradaudit.common.records import Cause, Outcome
+from gradaudit.scan.decide import Decision, added_seconds, decide
 from gradaudit.scan.evidence import Evidence
-from gradaudit.scan.records import Results, Verdict
-from gradaudit.scan.trial import Trial, Tried
-from gradaudit.source.patch import Changes, touch
+from gradaudit.scan.records import MarkerRow, Measurement, Patch, Results, Verdict, unmeasured
+from gradaudit.scan.routing import route
+from gradaudit.scan.trial import Offer, Trial, Tried
+from gradaudit.source.patch import Changes
 from gradaudit.source.users import Users
-from gradaudit.targets.interface import EditAction, Order
+from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import TargetSpec
 from gradaudit.workers.slots import LocalSlot
 
-_ACTIONS: dict[Verdict, EditAction] = {Verdict.REMOVE: "remove", Verdict.NARROW: "narrow", Verdict.SWITCH: "switch"}
-_CLASH = "no patch yet, since unskip.patch edits the next line; apply that, and scan again"
+_UNSAFE = "is written in a way that cannot be edited safely"
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Conclusion:
     evidence: Evidence
     decisions: list[Decision]
     root: Path | None  # where the scanned sources are on this machine; without them there is no patch
-    unskip: Changes
-    switch: Changes
+    patches: Mapping[Patch, Changes] = field(default_factory=dict)  # those that change anything
+    routing: Routing = field(default_factory=Routing)  # of switch.patch
     emptied: Sequence[str] = ()  # the CI commands that a patch leaves without a test
     changed: Sequence[str] = ()  # the files that changed while cases ran
 
@@ -41,8 +41,13 @@ class Conclusion:
         return self.having(*(verdict for verdict in Verdict if verdict is not Verdict.IGNORED))
 
     @property
-    def edits(self) -> list[Decision]:
-        return [d for d in self.decisions if d.verdict.frees]
+    def failures(self) -> list[Measurement]:
+        """Finds the failed runs, without those that a marker for review may be there for."""
+        broken = {case for decision in self.having(Verdict.BROKEN) for case in decision.marker.covers}
+        return [row for row in self.results.cases if row.outcome.failed and (row.id == row.plain or row.id in broken)]
+
+    def edits(self, patch: Patch) -> list[Decision]:
+        return [d for d in self.decisions if d.verdict.patch is patch]
 
     def having(self, *verdicts: Verdict) -> list[Decision]:
         return [d for d in self.decisions if d.verdict in verdicts and d.marker.in_scope]
@@ -57,34 +62,103 @@ def conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
     evidence = Evidence(results.cases, results.policy.budget)
     root, files = _find_sources(results)
     if root is None:
-        return Conclusion(
-            results, evidence, decide(results.markers, evidence, results.policy), root=None, unskip={}, switch={}
-        )
-    kind, markers, users = results.target_kind, results.markers, Users(root)
-    unswitched = dict.fromkeys(files, why) if (why := kind.switch_obstacle(users)) else {}
-    trial = Trial(slots=slots, kind=kind, spec=_moved(results, root), root=str(root), evidence=evidence)
-    trials: dict[object, Tried] = {}  # so that a patch is not rehearsed again for the other's faults
+        return Conclusion(results, evidence, decide(results.markers, evidence, results.policy), root=None)
+    writer = _Writer(results, evidence, root, files)
+    trial = Trial(slots=slots, results=results, spec=_moved(results, root), root=str(root), evidence=evidence)
+    trials: dict[object, Tried] = {}  # so that a patch is not rehearsed again for another's faults
     while True:
-        decisions = [_unless(unswitched, decision) for decision in decide(markers, evidence, results.policy)]
-        unskips = [d for d in decisions if d.verdict.frees]
-        switches = [d for d in decisions if d.verdict is Verdict.SWITCH and d.enables and kind.has_switch_patch]
-        shared = {d.marker.file for d in unskips} & {d.marker.file for d in switches}
-        patches, emptied = [], []
-        refused: dict[object, str] = {}
-        for chosen in (unskips, switches):
-            needed = partial(_import_needed, users, root, files, shared, chosen is switches)
-            changes, problems = _edit(partial(kind.rewrite, files, needed=needed), chosen)
-            if (key := tuple(changes.items())) not in trials:
-                trials[key] = trial.of(chosen, changes) if changes else Tried()
-            refused |= problems or trials[key].objections
-            emptied += trials[key].emptied
-            patches.append(changes)
-        if refused:
-            markers = [replace(m, obstacle=refused[m.key]) if m.key in refused else m for m in markers]
-        elif clashes := [file for file in shared if touch(patches[0][file], patches[1][file])]:
-            unswitched |= dict.fromkeys(clashes, _CLASH)
-        else:
-            return Conclusion(results, evidence, decisions, root, patches[0], patches[1], emptied)
+        decisions = writer.decide()
+        offers = writer.offers(decisions)
+        patches, emptied = {}, list[str]()
+        for patch, offer in offers.items():
+            changes, objections = writer.write(offers, patch)
+            if changes:
+                patches[patch], key = changes, tuple(changes.items())
+                tried = trials[key] = trials.get(key) or trial.of(offer, changes)
+                objections, emptied = tried.objections, [*emptied, *tried.emptied]
+            writer.note(patch, objections)
+        if not writer.take_objections():
+            return Conclusion(results, evidence, decisions, root, patches, offers[Patch.SWITCH].routing, emptied)
+
+
+class _Writer:
+    """Writes the patches, and remembers what has been objected to."""
+
+    def __init__(self, results: Results, evidence: Evidence, root: Path, files: dict[str, bytes]) -> None:
+        self._results, self._evidence, self._root, self._files = results, evidence, root, files
+        self._kind, self._users, self._markers = results.target_kind, Users(root), results.markers
+        self._no_switch = self._kind.switch_obstacle(self._users)
+        self._routes = self._kind.routes_tests and not self._no_switch
+        self._unrouted: set[str] = set()
+        self._objections: list[tuple[Patch, object, str]] = []
+
+    def decide(self) -> list[Decision]:
+        decisions = decide(self._markers, self._evidence, self._results.policy)
+        stays = partial(dataclasses.replace, note=self._no_switch, enables=())
+        return [stays(d) if d.verdict is Verdict.SWITCH and self._no_switch else d for d in decisions]
+
+    def offers(self, decisions: list[Decision]) -> dict[Patch, Offer]:
+        offers = {patch: Offer([d for d in decisions if d.verdict.patch is patch]) for patch in Patch}
+        switches = [d for d in offers[Patch.SWITCH].decisions if d.enables and self._kind.has_switch_patch]
+        edited = [d for d in switches if not (self._kind.routes_tests and _is_left_in_place(d.marker))]
+        offers[Patch.SWITCH] = Offer(edited)
+        if self._routes:
+            routing, sent = route(self._results, decisions, self._unrouted)
+            spent = sum(added_seconds(offer.decisions, self._evidence, patch) for patch, offer in offers.items())
+            total = self._results.policy.total_budget
+            if total is None or spent + sum(test.seconds_ours - test.seconds for test in sent) <= total:
+                offers[Patch.SWITCH] = Offer(edited, routing, sent)
+        return offers
+
+    def write(self, offers: Mapping[Patch, Offer], patch: Patch) -> tuple[Changes, dict[object, str]]:
+        """Gives the patch or, by marker, why there is none."""
+        others = set().union(*(offer.files for other, offer in offers.items() if other is not patch))
+
+        def needed(file: str, name: str) -> bool:
+            """Whether an import must stay. No patch may touch one that another patch of the file needs."""
+            is_free = patch is Patch.UNSKIP and name != "pytest" and b"import pytest" in self._files[file]
+            return (file in others and not is_free) or self._users.import_from(name, self._root / file)
+
+        def edit(decisions: Sequence[Decision], routing: Routing) -> tuple[Changes, dict[object, str]]:
+            try:
+                return self._kind.rewrite(self._files, map(_order, decisions), routing, needed), {}
+            except (SyntaxError, KeyError):
+                halves = (decisions[::2], decisions[1::2]) if len(decisions) > 1 or any(routing) else ()
+                found = {key: why for half in halves for key, why in edit(half, Routing())[1].items()}
+                blamed = [routing] if any(routing) else [d.marker.key for d in decisions]
+                return {}, found or dict.fromkeys(blamed, _UNSAFE)
+
+        return edit(offers[patch].decisions, offers[patch].routing)
+
+    def note(self, patch: Patch, objections: Mapping[object, str]) -> None:
+        self._objections += [(patch, key, why) for key, why in objections.items()]
+
+    def take_objections(self) -> bool:
+        """Rules out what was objected to: a marker, one case of a helper's default, one routed test, or a routing."""
+        found, self._objections = self._objections, []
+        for patch, key, why in found:
+            if isinstance(key, Routing) and key.config:
+                self._results = replace(self._results, config="")
+            elif isinstance(key, Routing):
+                self._routes = False
+            elif isinstance(key, str) and patch is Patch.SWITCH:
+                self._unrouted.add(key)
+            elif isinstance(key, str):
+                row = unmeasured(self._evidence.cases[key])
+                self._evidence.add(replace(row, outcome=Outcome.SKIPPED, cause=Cause.FLAKY, message=why))
+            else:
+                self._markers = [replace(m, obstacle=why) if m.key == key else m for m in self._markers]
+        return bool(found)
+
+
+def _is_left_in_place(marker: MarkerRow) -> bool:
+    return marker.review and (marker.action == "fast_mode" or marker.shared)
+
+
+def _order(decision: Decision) -> Order:
+    if decision.verdict is Verdict.SWITCH:
+        return Order(decision.marker, "switch", {})
+    return Order(decision.marker, "narrow" if decision.narrow_to else "remove", decision.narrow_to)
 
 
 def _with_measured_in_scope(results: Results) -> Results:
@@ -92,31 +166,6 @@ def _with_measured_in_scope(results: Results) -> Results:
     measured = {row.id for row in results.cases if row.outcome is not Outcome.NOT_RUN}
     markers = [m if m.in_scope or measured.isdisjoint(m.covers) else replace(m, in_scope=True) for m in results.markers]
     return replace(results, markers=markers)
-
-
-def _unless(unswitched: Mapping[str, str], decision: Decision) -> Decision:
-    """Keeps a marker out of switch.patch if `unswitched` has a reason for its file."""
-    if decision.verdict is Verdict.SWITCH and decision.marker.file in unswitched:
-        return dataclasses.replace(decision, note=unswitched[decision.marker.file], enables=())
-    return decision
-
-
-def _import_needed(
-    users: Users, root: Path, files: dict[str, bytes], shared: set[str], switching: bool, file: str, name: str
-) -> bool:
-    """Whether an import must stay. In a file that both patches edit, neither may touch one that the other needs."""
-    if file in shared and (switching or name == "pytest" or b"import pytest" not in files[file]):
-        return True
-    return users.import_from(name, root / file)
-
-
-def _edit(write: Callable[[list[Order]], Changes], decisions: Sequence[Decision]) -> tuple[Changes, dict[object, str]]:
-    try:
-        return write([Order(d.marker, _ACTIONS[d.verdict], d.narrow_to) for d in decisions]), {}
-    except (SyntaxError, KeyError):
-        halves = (decisions[::2], decisions[1::2]) if len(decisions) > 1 else ()
-        found = {key: why for half in halves for key, why in _edit(write, half)[1].items()}
-        return {}, found or {d.marker.key: "is written in a way that cannot be edited safely" for d in decisions}
 
 
 def _find_sources(results: Results) -> tuple[Path | None, dict[str, bytes]]:

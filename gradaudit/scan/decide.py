@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from operator import itemgetter
 
+from gradaudit.common.records import Cause
 from gradaudit.scan.evidence import Evidence, Fit
-from gradaudit.scan.records import Engine, MarkerRow, Policy, Verdict
+from gradaudit.scan.records import Engine, MarkerRow, Measurement, Patch, Policy, Verdict
 from gradaudit.source.reasons import About
+from gradaudit.targets.records import Lift
 
 _FINE = (Fit.FITS, Fit.SKIPS_ITSELF)
 
@@ -31,31 +33,29 @@ def decide(markers: Sequence[MarkerRow], evidence: Evidence, policy: Policy) -> 
     groups = [_decide_group(g, evidence, policy) for g in connected([m for m in markers if m.candidate])]
     spent, limit = 0.0, inf if policy.total_budget is None else policy.total_budget
     over = f"fits, but the total budget of {limit:g} s goes to cheaper markers"
-    for engine in Engine:  # switch.patch gets what unskip.patch leaves
-        for seconds, group in sorted(((added_seconds(g, evidence, engine), g) for g in groups), key=itemgetter(0)):
-            affordable = spent + seconds <= limit
-            if affordable:
+    decided = {decision.marker.key: decision for group in groups for decision in group} | decided
+    for patch in Patch:
+        for seconds, group in sorted(((added_seconds(g, evidence, patch), g) for g in groups), key=itemgetter(0)):
+            if spent + seconds <= limit:
                 spent += seconds
-            for decision in group:
-                decided.setdefault(decision.marker.key, decision)
-                if not affordable and engine is Engine.TORCH and decision.verdict.frees:
-                    decided[decision.marker.key] = Decision(decision.marker, Verdict.KEEP, over)
-                elif not affordable and decision.verdict is Verdict.SWITCH:
-                    decided[decision.marker.key] = replace(decision, note=over, enables=())
+                continue
+            for decision in (decision for decision in group if decision.verdict.patch is patch):
+                without_patch = replace(decision, note=over, enables=())
+                kept = Decision(decision.marker, Verdict.KEEP, over)
+                decided[decision.marker.key] = without_patch if patch is Patch.SWITCH else kept
     return [decided[marker.key] for marker in markers]
 
 
-def added_seconds(decisions: Iterable[Decision], evidence: Evidence, engine: Engine = Engine.TORCH) -> float:
-    """Sums what `unskip.patch` adds to CI, at most; with our engine, `switch.patch`."""
-    ours = engine is Engine.GRADAUDIT
-    cases = {case for d in decisions if (d.verdict is Verdict.SWITCH) == ours for case in d.enables}
-    return sum(row.worst for case in sorted(cases) if (row := evidence.worst(case, engine)))
+def added_seconds(decisions: Iterable[Decision], evidence: Evidence, patch: Patch = Patch.UNSKIP) -> float:
+    """Sums what the patch adds to CI, at most."""
+    cases = {case for decision in decisions if decision.verdict.patch is patch for case in decision.enables}
+    return sum(row.added for case in sorted(cases) if (row := evidence.worst(case, patch.engine)))
 
 
 def connected(markers: Sequence[MarkerRow]) -> list[list[MarkerRow]]:
-    """Groups the markers that share a case, directly or through others."""
+    """Groups the markers that share a case, directly or through others. A pin for review holds no other back."""
     on_case = defaultdict(list)
-    for marker in markers:
+    for marker in (marker for marker in markers if marker.lift is not Lift.FAST_MODE):
         for case in marker.covers:
             on_case[case].append(marker)
     groups, seen = [], set()
@@ -76,9 +76,11 @@ def connected(markers: Sequence[MarkerRow]) -> list[list[MarkerRow]]:
 def _ignored(marker: MarkerRow, evidence: Evidence) -> str:
     if marker.action == "xfail":
         return "an expected failure"
-    if marker.about is About.MIXED:
+    if marker.inert:
+        return marker.inert
+    if marker.about is About.MIXED and not marker.review:
         return "gives a second reason beside time"
-    if marker.about is About.OTHER:
+    if marker.about is About.OTHER and not marker.review:
         return "not about time"
     if not marker.candidate:
         return "holds back no gradient check"
@@ -98,8 +100,9 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
     in_ci = {m.key: [case for case in m.covers if evidence.cases[case].device in policy.ci_devices] for m in group}
     fits = {case: evidence.fit(case, Engine.TORCH) for cases in in_ci.values() for case in cases}
     failures = {m.key: next(filter(None, map(evidence.failure, m.covers)), None) for m in group}
-    fixed = {m.key for m in group if _obstacle(m, evidence) or failures[m.key] or _ignored(m, evidence)}
-    held = {case for case, fit in fits.items() if fit not in _FINE}
+    stopping = {m.key: row for m in group if (row := failures[m.key]) and not m.calls}  # a default has other calls
+    fixed = {m.key for m in group if _obstacle(m, evidence) or m.key in stopping or _ignored(m, evidence)}
+    held = {case for case, fit in fits.items() if fit not in _FINE or evidence.failure(case)}
     held.update(case for key in fixed for case in in_ci[key])
     while True:
         narrowed = {m.key: _narrowest(m, in_ci[m.key], held) for m in group}
@@ -116,26 +119,27 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
         cases = in_ci[marker.key]
         if why := _ignored(marker, evidence):
             return Decision(marker, Verdict.IGNORED, why)
-        if row := failures[marker.key]:
-            case = row.id.rpartition("::")[2]
-            return Decision(marker, Verdict.BROKEN, f"{case}: {row.outcome} with {row.engine}'s checker")
+        if marker.key in stopping:
+            return _failed(marker, stopping[marker.key], evidence)
         if obstacle := _obstacle(marker, evidence):
-            return Decision(marker, Verdict.UNPROVEN, obstacle)
+            fit = bool(cases) and all(fits[case] is Fit.FITS for case in cases)
+            return Decision(marker, Verdict.UNPROVEN, f"its cases fit, but: {obstacle}" if fit else obstacle)
         if not cases:
             return Decision(marker, Verdict.UNPROVEN, "holds back cases only on devices outside --ci-devices")
         missing = tuple(case for case in cases if fits[case] is Fit.UNKNOWN)
         enables = tuple(case for case in cases if case not in held and fits[case] is Fit.FITS)
         if held.isdisjoint(cases):
-            return Decision(marker, Verdict.REMOVE, enables=enables)
+            return Decision(marker, Verdict.REVIEW if marker.review else Verdict.REMOVE, enables=enables)
         if not held.issuperset(cases):
             bound = set(_narrowest(marker, cases, {case for case in cases if fits[case] is Fit.TOO_SLOW})[1])
             missing = tuple(case for case in missing if case not in bound)  # the others stay held in any case
             note = f"frees {len(enables)} of {len(cases)} cases"
             if all(ours[case] is Fit.FITS for case in cases if case in held):
                 note += ", and the rest fit with gradaudit's checker"
-            return Decision(
-                marker, Verdict.NARROW, note, enables=enables, narrow_to=narrowed[marker.key][0], missing=missing
-            )
+            part = Verdict.REVIEW if marker.review else Verdict.NARROW
+            return Decision(marker, part, note, enables=enables, narrow_to=narrowed[marker.key][0], missing=missing)
+        if row := failures[marker.key]:
+            return _failed(marker, row, evidence)
         slow = any(fits[case] is Fit.TOO_SLOW for case in cases)
         if (slow or (too_slow and swappable)) and all(ours[case] in _FINE for case in cases):
             enables = tuple(case for case in cases if swappable and ours[case] is Fit.FITS)
@@ -152,6 +156,19 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
         return tuple(c for c in marker.covers if c not in fits or Fit.SKIPS_ITSELF in (fits[c], ours[c]))
 
     return [replace(verdict(marker), idle=idle(marker)) for marker in group]
+
+
+def _failed(marker: MarkerRow, row: Measurement, evidence: Evidence) -> Decision:
+    """A marker for review may be there because its case fails. Only a wrong gradient behind a pass is news."""
+    ours = (found for case in marker.covers for found in evidence.rows(case, Engine.GRADAUDIT))
+    hidden = next((found for found in ours if found.cause is Cause.WRONG_GRADIENT and found.baseline is not None), None)
+    if marker.review and not hidden:
+        why = row.message.partition("\n")[0] or row.outcome
+        return Decision(marker, Verdict.KEEP, f"{row.plain.rpartition('::')[2]} fails without it: {why}")
+    row = hidden if marker.review and hidden else row
+    return Decision(
+        marker, Verdict.BROKEN, f"{row.plain.rpartition('::')[2]}: {row.outcome} with {row.engine}'s checker"
+    )
 
 
 def _ours_so_far(ours: dict[str, Fit], evidence: Evidence) -> str:

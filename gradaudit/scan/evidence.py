@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from gradaudit.common.records import Cause, Outcome
-from gradaudit.scan.records import RUNS, Engine, Measurement
+from gradaudit.scan.records import Engine, Measurement
 
 
 class Fit(Enum):
@@ -22,14 +22,14 @@ def judge(row: Measurement, budget: float) -> Fit:
     if row.outcome is Outcome.OUT_OF_MEMORY:
         return Fit.TOO_SLOW
     if row.outcome is Outcome.TIMEOUT:
-        return Fit.TOO_SLOW if row.worst >= budget else Fit.UNKNOWN
-    if row.worst > budget and (row.outcome.as_expected or row.from_log):
+        return Fit.TOO_SLOW if row.added >= budget else Fit.UNKNOWN
+    if row.added > budget and (row.outcome.as_expected or row.from_log):
         return Fit.TOO_SLOW
     if not row.outcome.as_expected or not row.seconds:
         return Fit.UNKNOWN
     if row.from_log:
         return Fit.FITS if row.outcome is Outcome.PASS and row.worst <= budget / 2 else Fit.UNKNOWN
-    return Fit.FITS if len(row.seconds) >= RUNS else Fit.UNKNOWN
+    return Fit.FITS if len(row.seconds) >= row.runs_needed else Fit.UNKNOWN
 
 
 def _badness(row: Measurement) -> tuple[bool, bool, bool, float]:

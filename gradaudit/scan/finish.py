@@ -12,7 +12,8 @@ from gradaudit.common.files import write_all
 from gradaudit.scan import output
 from gradaudit.scan.apply import apply_patch
 from gradaudit.scan.conclude import Conclusion
-from gradaudit.scan.report import markdown, summary, wording
+from gradaudit.scan.records import Patch
+from gradaudit.scan.report import markdown, notes, summary
 from gradaudit.source import patch
 
 
@@ -31,21 +32,19 @@ class Finish:
 
     def __call__(self, conclusion: Conclusion) -> int:
         """Gives the exit status."""
-        notes = (wording.note(d, conclusion.results, conclusion.evidence) for d in conclusion.decisions)
-        judged = {d.marker.key: (d.verdict, note) for d, note in zip(conclusion.decisions, notes, strict=True)}
+        texts = (notes.note(d, conclusion.results, conclusion.evidence) for d in conclusion.decisions)
+        judged = {d.marker.key: (d.verdict, note) for d, note in zip(conclusion.decisions, texts, strict=True)}
         markers = [replace(m, verdict=judged[m.key][0], note=judged[m.key][1]) for m in conclusion.results.markers]
         store.save(replace(conclusion.results, markers=markers), self.out / output.RESULTS)
-        files = {
-            output.REPORT: markdown.render(conclusion).encode(),
-            output.UNSKIP: patch.diff(conclusion.unskip, beside=conclusion.switch),
-            output.SWITCH: patch.diff(conclusion.switch, beside=conclusion.unskip),
-        }
+        files = {output.REPORT: markdown.render(conclusion).encode()}
+        for name, changes in conclusion.patches.items():
+            files[name] = patch.diff(changes, [other for other in conclusion.patches.values() if other is not changes])
         if self.chart:
             from gradaudit.scan.report.chart import draw
 
             files[output.CHART] = draw(conclusion)
         write_all({self.out / name: data for name, data in files.items() if data})
-        stale = conclusion.edits
+        stale = conclusion.edits(Patch.UNSKIP)
         applied = False
         try:
             if self.apply and stale:
@@ -54,9 +53,8 @@ class Finish:
                 cwd = Path.cwd()
                 if not cwd.is_relative_to(conclusion.root) and str(cwd) != conclusion.results.target.cwd:
                     raise InputError(f"The scanned sources are in {conclusion.root}. Run --apply there.")
-                apply_patch(conclusion.root, conclusion.unskip)
+                apply_patch(conclusion.root, conclusion.patches[Patch.UNSKIP])
                 applied = True
         finally:
             summary.show(conclusion, self.out, applied)
-        failed = any(row.outcome.failed for row in conclusion.results.cases)
-        return int(failed or (self.fail_on_stale and bool(stale)))
+        return int(bool(conclusion.failures) or (self.fail_on_stale and bool(stale)))

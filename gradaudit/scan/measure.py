@@ -1,5 +1,6 @@
 """Measures one case: up to three runs in a worker that can be killed."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from gradaudit.common.files import digest
 from gradaudit.common.records import Cause, Environment, Outcome
 from gradaudit.scan.records import RUNS, Engine, Measurement, Run, unmeasured
 from gradaudit.targets.interface import Target
-from gradaudit.targets.records import Case
+from gradaudit.targets.records import Case, Lift
 from gradaudit.workers.pool import LOAD_LIMITS, Recipe
 from gradaudit.workers.process import Limits, Worker, WorkerLost
 from gradaudit.workers.remote import RemoteModule
@@ -25,10 +26,11 @@ else:
     timing = RemoteModule("gradaudit.scan.worker.timing")
 
 # How long past its limit a worker has to stop by itself. A GPU worker takes seconds to replace.
-_GRACE = {"cpu": 0.5, "cuda": 5.0}
+GRACE = {"cpu": 0.5, "cuda": 5.0}
 # A run that imported a library is start-up as much as it is the case, so it is done again.
 _MOST_FALSE_STARTS = 3
 _NEGLIGIBLE = 0.05
+_LONGEST_BASELINE = 60.0  # seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,8 @@ class Job:
     seconds: float  # the limit of each run
     memory: int
     root: str  # of the checkout
+    runs: int = RUNS
+    runs_today: bool = False  # in fast mode; it is then charged only with the time that it adds
 
 
 def environment_key(environment: Environment) -> str:
@@ -48,12 +52,22 @@ def environment_key(environment: Environment) -> str:
 
 def measure(slot: LocalSlot, job: Job) -> tuple[Measurement, Environment, dict[str, str]]:
     """Measures the case. Also gives the machine, and the hashes of the project's files that the case imported."""
-    attempt = _Attempt(job)
-    while _needs_more(attempt.runs):
+    baseline = _baseline(slot, job) if job.runs_today else None
+    attempt = _Attempt(dataclasses.replace(job, seconds=round(job.seconds + (baseline or 0.0), 6)))
+    while attempt.needs_more():
         with slot.lease(Recipe(job.loading, timing.warm)) as worker:
             environment = worker.call(timing.prepare, LOAD_LIMITS, job.engine)
             attempt.go_on(slot, worker)
-    return replace(attempt.result(), environment=environment_key(environment)), environment, attempt.sources
+    row = replace(attempt.result(), environment=environment_key(environment), baseline=baseline, runs_needed=job.runs)
+    return row, environment, attempt.sources
+
+
+def _baseline(slot: LocalSlot, job: Job) -> float | None:
+    """Times one run with every marker in force, if that passes."""
+    case, limit = replace(job.case, lift=Lift.NOTHING), max(job.seconds, _LONGEST_BASELINE)
+    today = dataclasses.replace(job, case=case, engine=Engine.TORCH, seconds=limit, runs=1, runs_today=False)
+    row, _, _ = measure(slot, today)
+    return row.worst if row.outcome is Outcome.PASS else None
 
 
 @dataclass
@@ -65,17 +79,25 @@ class _Attempt:
     # An error that every second run in a process meets, such as "already registered", is no sign of a flaky check.
     excusable: bool = True
     alone: bool = False  # whether its runs must have the checkout to themselves
+    skims: bool = True  # whether its first run may pass over checks in a loop
     sources: dict[str, str] = field(default_factory=dict)
+
+    def needs_more(self) -> bool:
+        return not self.runs or (len(self.runs) < self.job.runs and self.runs[-1].outcome.as_expected)
 
     def go_on(self, slot: LocalSlot, worker: Worker[Target]) -> None:
         """Does as many of the runs as this worker is good for."""
         used = worker.uses > 0
-        while _needs_more(self.runs):
+        while self.needs_more():
             with slot.pool.checkout.turn(self.job.root, worker.close, alone=self.alone) as turn:
-                run, imported, sources, uncharged = _run(worker, self.job, len(self.runs), turn.journal)
+                skims = self.skims and not self.runs
+                run, imported, sources, uncharged, skimmed = _run(worker, self.job, len(self.runs), turn.journal, skims)
             self.alone |= turn.littered
             if turn.is_void:
                 return None
+            if skimmed:
+                self.skims = False
+                return worker.dismiss()
             self.sources |= sources
             if turn.littered and run.outcome.as_expected:
                 run = _charged(run, uncharged, self.job.seconds)
@@ -118,15 +140,11 @@ def _charged(run: Measurement, seconds: float, limit: float) -> Measurement:
     return replace(run, seconds=(total,)) if total <= limit else replace(run, outcome=Outcome.TIMEOUT, seconds=(limit,))
 
 
-def _needs_more(runs: list[Measurement]) -> bool:
-    return not runs or (len(runs) < RUNS and runs[-1].outcome.as_expected)
-
-
-def _run(worker: Worker[Target], job: Job, repeat: int, journal: Path) -> Run:
-    limits = Limits(seconds=job.seconds + _GRACE[job.case.device], memory=job.memory)
+def _run(worker: Worker[Target], job: Job, repeat: int, journal: Path, skims: bool) -> Run:
+    limits = Limits(seconds=job.seconds + GRACE[job.case.device], memory=job.memory)
     start = clock.now()
     try:
-        return worker.call(timing.run_once, limits, job.case, job.engine, repeat, job.seconds, journal)
+        return worker.call(timing.run_once, limits, job.case, job.engine, repeat, job.seconds, journal, skims)
     except WorkerLost as lost:
         seconds = job.seconds if lost.outcome is Outcome.TIMEOUT else round(clock.now() - start, 6)
         row = replace(

@@ -1,13 +1,19 @@
 """Adds up results from several scans of the same code."""
 
+from collections.abc import Iterable
 from itertools import combinations, starmap
 
 from msgspec.structs import replace
 
 from gradaudit.common.errors import InputError
 from gradaudit.common.files import is_compiled
+from gradaudit.common.records import Outcome
+from gradaudit.scan.observed import observed
 from gradaudit.scan.records import MarkerRow, Results, Shard
 from gradaudit.source.parsed import Span
+from gradaudit.targets.records import Lift, Watched
+
+_OTHER_CALLERS = "the scans saw different tests call it; scan the same paths in each"
 
 
 def mismatch(a: Results, b: Results) -> str:
@@ -38,7 +44,7 @@ def merge(files: dict[str, Results]) -> Results:
     first = parts[0]
     rebuilt = set().union(*starmap(_differing, combinations(parts, 2)))  # each machine has its own build
     devices = first.target_kind.merged_ci_devices([part.policy.ci_devices for part in parts])
-    return replace(
+    merged = replace(
         first,
         policy=replace(first.policy, ci_devices=devices),
         sources={path: sha for part in parts for path, sha in part.sources.items() if path not in rebuilt},
@@ -48,7 +54,20 @@ def merge(files: dict[str, Results]) -> Results:
         problems=tuple(dict.fromkeys(problem for part in parts for problem in part.problems)),
         environments={key: value for part in parts for key, value in part.environments.items()},
         markers=merge_markers([marker for part in parts for marker in part.markers]),
-    ).with_measurements([row for part in parts[1:] for row in part.cases])
+        config=first.config if all(part.config for part in parts) else "",
+        absences=tuple(dict.fromkeys(absence for part in parts for absence in part.absences)),
+        tests=merge_tests([test for part in parts for test in part.tests]),
+    )
+    return observed(merged.with_measurements([row for part in parts[1:] for row in part.cases]))
+
+
+def merge_tests(tests: Iterable[Watched]) -> list[Watched]:
+    """Keeps, for each test, the first run of it."""
+    merged: dict[tuple[str, Lift], Watched] = {}
+    for test in tests:
+        if merged.setdefault((test.id, test.lift), test).outcome is Outcome.NOT_RUN:
+            merged[test.id, test.lift] = test
+    return list(merged.values())
 
 
 def merge_markers(markers: list[MarkerRow]) -> list[MarkerRow]:
@@ -67,7 +86,7 @@ def merge_markers(markers: list[MarkerRow]) -> list[MarkerRow]:
             covers=covers if axes else dict.fromkeys(covers, ()),
             axes=axes,
             gradients=first.gradients or marker.gradients,
-            obstacle=first.obstacle or marker.obstacle,
+            obstacle=first.obstacle or marker.obstacle or ("" if first.calls == marker.calls else _OTHER_CALLERS),
             in_scope=first.in_scope or marker.in_scope,
         )
     return list(merged.values())

@@ -9,10 +9,9 @@ from gradaudit.common import store
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Outcome
 from gradaudit.scan import results_file
-from gradaudit.scan.records import Results
+from gradaudit.scan.records import Patch, Results
 
 RESULTS, REPORT, CHART = "results.json", "report.md", "chart.png"
-UNSKIP, SWITCH = "unskip.patch", "switch.patch"
 
 
 @contextmanager
@@ -51,7 +50,7 @@ def begin(out: Path, results: Results) -> None:
     rows = earlier.cases if earlier else ()
     measured = {row for row in rows if row.outcome is not Outcome.NOT_RUN and not row.from_log}
     try:
-        for name in (UNSKIP, SWITCH, REPORT, CHART):
+        for name in (*Patch, REPORT, CHART):
             if earlier is None:  # then it is not ours
                 store.set_aside(out / name)
             (out / name).unlink(missing_ok=True)

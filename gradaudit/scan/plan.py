@@ -9,7 +9,7 @@ from gradaudit.ops.dtypes import LOW_DTYPES
 from gradaudit.scan.decide import connected, decide
 from gradaudit.scan.evidence import Evidence, Fit, judge
 from gradaudit.scan.records import Engine, MarkerRow, Measurement, Policy, Verdict
-from gradaudit.targets.records import Case
+from gradaudit.targets.records import Case, Lift
 
 
 class Plan:
@@ -22,7 +22,7 @@ class Plan:
         for marker in self._markers:
             for case in marker.covers:
                 self._on[case].append(marker)
-        self._closed: set[object] = {marker.key for marker in self._markers if marker.obstacle}
+        self._closed: set[object] = set()
         # By marker, the values on each axis that it must go on naming whatever else is measured.
         self._stays: dict[object, list[set[str]]] = {}
         for case in self._on:
@@ -50,9 +50,9 @@ class Plan:
     def record(self, row: Measurement) -> None:
         fit = judge(row, self._policy.budget)
         for marker in self._on.get(row.id, ()):
-            if fit is Fit.BROKEN:
+            if fit is Fit.BROKEN and not marker.calls:
                 self._closed.add(marker.key)
-            elif fit is Fit.TOO_SLOW and row.device in self._policy.ci_devices:
+            elif fit in (Fit.TOO_SLOW, Fit.BROKEN) and row.device in self._policy.ci_devices:
                 stays = self._stays.setdefault(marker.key, [set() for _ in marker.axes])
                 for values, value in zip(stays, marker.covers[row.id], strict=True):
                     values.add(value)
@@ -63,27 +63,41 @@ class Plan:
         if marker.key not in self._stays:
             return True
         stays = zip(self._stays[marker.key], marker.covers[case], strict=True)
-        narrowable = self._engine is Engine.TORCH  # `switch` is all or nothing
+        narrowable = self._engine is Engine.TORCH or bool(marker.calls)  # otherwise `switch` is all or nothing
         return narrowable and any(value not in values and "" not in values for values, value in stays)
 
 
 def settled(evidence: Evidence, case: str, engine: Engine, limit: float) -> bool:
     """Whether an interrupted scan has run it already."""
-    return any(row.outcome is not Outcome.TIMEOUT or row.worst >= limit for row in evidence.rows(case, engine))
+    return any(row.outcome is not Outcome.TIMEOUT or row.added >= limit for row in evidence.rows(case, engine))
 
 
 def held_back(markers: Sequence[MarkerRow], cases: Iterable[Case]) -> set[str]:
-    """Finds the cases under a time marker, and their twins in low precision."""
+    """Finds the cases under a marker that a scan decides, and their twins in low precision."""
     held = {case for marker in markers if marker.candidate for case in marker.covers}
     cases = list(cases)
-    doubles = {(case.op, case.check, case.device, case.dtype) for case in cases if case.id in held}
+    doubles = {(c.op, c.check, c.device, c.dtype) for c in cases if c.id in held and c.lift is Lift.TIME}
     return held | {c.id for c in cases if (c.op, c.check, c.device, LOW_DTYPES.get(c.dtype)) in doubles}
 
 
+def only_pinned(markers: Sequence[MarkerRow]) -> set[str]:
+    """Finds the cases that run today, in fast mode."""
+    held = {c.removesuffix(m.lift.suffix) for m in markers if m.action == "skip" and m.candidate for c in m.covers}
+    pins = (marker for marker in markers if marker.action == "fast_mode")
+    return {case for pin in pins for case in pin.covers if case.removesuffix(pin.lift.suffix) not in held}
+
+
 def for_our_checker(markers: Sequence[MarkerRow], evidence: Evidence, policy: Policy) -> set[str]:
-    """Finds what did not fit with torch's checker, and the rest of each marker that could switch."""
+    """Finds what did not fit with torch's checker, and the rest of each marker that could switch.
+
+    A case that fails only without fast mode gets a second opinion.
+    """
+    hidden = {c for c, row in evidence.cases.items() if row.lift is Lift.FAST_MODE and evidence.failure(c)}
     slow = {case for case in evidence.cases if evidence.fit(case, Engine.TORCH) is Fit.TOO_SLOW}
     kept = {d.marker.key for d in decide(markers, evidence, policy) if d.verdict is Verdict.KEEP}
     groups = connected([marker for marker in markers if marker.key in kept])
     covered = [{case for marker in group for case in marker.covers} for group in groups]
-    return slow.union(*(cases for cases in covered if not cases.isdisjoint(slow)))
+    stopped = {
+        c for marker in markers if not marker.calls and not hidden.isdisjoint(marker.covers) for c in marker.covers
+    }
+    return (slow.union(*(cases for cases in covered if not cases.isdisjoint(slow))) - stopped) | hidden

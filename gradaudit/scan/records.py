@@ -5,12 +5,13 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct, structs
 
 from gradaudit.common.records import Cause, Ending, Environment, Outcome, TextEnum
+from gradaudit.common.sites import Site
 from gradaudit.targets.interface import Kind
 from gradaudit.targets.kinds import KINDS
-from gradaudit.targets.records import Case, Hint, Marker, TargetSpec
+from gradaudit.targets.records import Absence, Case, Hint, Marker, TargetSpec, Watched
 
 FORMAT = 1
-REVISION = 1  # raised when a field is added that has to be worked out for older files
+REVISION = 2  # raised when a field is added that has to be worked out for older files
 MAX_SHARDS = 10_000
 RUNS = 3  # a case fits when this many runs pass within the budget
 
@@ -22,21 +23,36 @@ class Engine(TextEnum):
     GRADAUDIT = "gradaudit"
 
 
+class Patch(TextEnum):
+    """By the name of its file. The total budget goes to them in this order."""
+
+    UNSKIP = "unskip.patch"
+    REVIEW = "review.patch"
+    SWITCH = "switch.patch"
+
+    @property
+    def engine(self) -> Engine:
+        return Engine.GRADAUDIT if self is Patch.SWITCH else Engine.TORCH
+
+
 class Verdict(TextEnum):
     """What becomes of a marker. Reports list them in this order."""
 
     BROKEN = "broken"
     REMOVE = "remove"
     NARROW = "narrow"
+    REVIEW = "review"
     SWITCH = "switch"
     KEEP = "keep"
     UNPROVEN = "unproven"
     IGNORED = "ignored"
 
     @property
-    def frees(self) -> bool:
-        """Whether `unskip.patch` edits the marker."""
-        return self in ("remove", "narrow")
+    def patch(self) -> Patch | None:
+        """Gives the patch that edits the marker."""
+        return {"remove": Patch.UNSKIP, "narrow": Patch.UNSKIP, "review": Patch.REVIEW, "switch": Patch.SWITCH}.get(
+            self
+        )
 
 
 class Measurement(Case, frozen=True, kw_only=True):
@@ -52,10 +68,18 @@ class Measurement(Case, frozen=True, kw_only=True):
     full_checks: int | None = None  # calls of gradcheck in one run, by mode; None where nobody counted
     fast_checks: int | None = None
     zero_checks: int = 0  # those whose Jacobian was all zero
+    forecast: Seconds | None = None  # after a timeout, about how long it would have taken
+    baseline: Seconds | None = None  # what it takes to pass today, in fast mode
+    runs_needed: int = RUNS  # fewer where no edit rests on it
 
     @property
     def worst(self) -> float:
         return max(self.seconds) if self.seconds else 0.0
+
+    @property
+    def added(self) -> float:
+        """Gives the seconds that it is charged with."""
+        return max(0.0, round(self.worst - (self.baseline or 0.0), 6))
 
     @property
     def in_doubt(self) -> bool:
@@ -76,6 +100,7 @@ class Run(NamedTuple):
     libraries: list[str]  # modules, which CI pays for only once
     sources: dict[str, str]  # the project's own files, with their hashes
     uncharged: float = 0.0  # seconds in fixtures that other tests pay for
+    is_void: bool = False  # whether checks were passed over, and it still did not run out of time
 
 
 class MarkerRow(Marker, frozen=True, kw_only=True):
@@ -113,6 +138,12 @@ class Results(Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()  # files that could not be read or collected
     hints: tuple[Hint, ...] = ()
     environments: dict[str, Environment] = {}
+    timed_all: bool = False  # whether every selected case was to be measured, marked or not
+    looked_at: str = ""
+    config: str = ""  # the file for options of the whole suite, if all of it was collected
+    absences: tuple[Absence, ...] = ()
+    sites: list[Site] = []  # the sum of those in `tests`
+    tests: list[Watched] = []
     markers: list[MarkerRow]
     cases: list[Measurement]  # a known case with no measurement has one row, as `not_run`
 

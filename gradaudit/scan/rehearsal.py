@@ -9,7 +9,6 @@ import psutil
 
 from gradaudit.common import clock
 from gradaudit.common.records import Outcome
-from gradaudit.scan.decide import Decision
 from gradaudit.targets.interface import Target
 from gradaudit.targets.records import Rehearsed
 from gradaudit.workers import serving
@@ -27,9 +26,18 @@ else:
 FILE_SECONDS = 120  # for one file, beyond twice the measured time of its freed cases
 TOTAL_SECONDS = 900  # for one patch, likewise
 _GRACE = 5
+_MOST_BYSTANDERS = 500  # other tests that are run in the files where checks only get stricter
 
 Group = list[str]  # the cases of one file
-Objection = tuple[Decision, str]
+Objection = tuple[object, str]  # a promise's key, and how it was broken
+
+
+class Promise(NamedTuple):
+    """Cases that a patch changes, and that stand or fall together."""
+
+    key: object
+    seconds: Mapping[str, float]  # of each
+    starts: bool  # whether code runs that did not before, and not just a stricter check
 
 
 class Version(NamedTuple):
@@ -45,15 +53,20 @@ class Rehearsal:
     root: str
     before: Version
     after: Version
-    decisions: Sequence[Decision]
-    seconds: Mapping[str, float]  # of each freed case
+    promises: Sequence[Promise]
     _libraries: dict[str, None] = field(default_factory=dict)
     _ended: list[str] = field(default_factory=list)  # the cases that are known to end in time
 
     def objections(self) -> Iterator[Objection]:
+        self.seconds = {case: seconds for promise in self.promises for case, seconds in promise.seconds.items()}
+        self._started = {case for promise in self.promises if promise.starts for case in promise.seconds}
         self._deadline = clock.now() + TOTAL_SECONDS + 2 * sum(self.seconds.values())
         self._ran_before = {case for group in self.before.schedule for case in group}
         groups = [group for group in self.after.schedule if not self.seconds.keys().isdisjoint(group)]
+        if sum(len(group) for group in groups if self._started.isdisjoint(group)) > _MOST_BYSTANDERS + len(
+            self.seconds
+        ):
+            groups = [[c for c in g if c in self.seconds] if self._started.isdisjoint(g) else g for g in groups]
         for index, rehearsed in enumerate(self._play(self.after, groups)):
             if isinstance(rehearsed, str):
                 yield from self._blame(groups[index], f"its file could not be rehearsed: {rehearsed}")
@@ -71,21 +84,22 @@ class Rehearsal:
             failed = {case: why for case, why in failed.items() if case not in known or _ran_well(known[case].outcome)}
         if not failed:
             return
-        victim, message = next(iter(failed.items()))
-        why = f"with its patch, {victim} fails: {message}".partition("\n")[0]
+        whys = {case: f"with its patch, {case} fails: {text}".partition("\n")[0] for case, text in failed.items()}
+        victim, why = next(iter(whys.items()))
         if victim in self.seconds:
-            yield from self._blame([victim], why)
+            for case in (case for case in whys if case == victim or case not in self._started):
+                yield from self._blame([case], whys[case])
             return
         neighbours = self._owners(groups[-1])
         groups = [*groups[:-1], groups[-1][: groups[-1].index(victim) + 1]]
         suspects = self._owners({case for group in groups for case in group})
-        yield from ((decision, why) for decision in self._narrowed(suspects or neighbours, groups))
+        yield from ((promise.key, why) for promise in self._narrowed(suspects or neighbours, groups))
 
-    def _narrowed(self, suspects: list[Decision], groups: list[Group]) -> list[Decision]:
+    def _narrowed(self, suspects: list[Promise], groups: list[Group]) -> list[Promise]:
         """Halves the suspects, for as long as the freed cases of one half make the very last case fail."""
         middle, victim = len(suspects) // 2, groups[-1][-1]
         for half in (suspects[middle:], suspects[:middle]) if middle else ():
-            own = {case for decision in half for case in decision.enables}
+            own = {case for promise in half for case in promise.seconds}
             needed = [group for group in groups if victim in group or not own.isdisjoint(group)]
             kept = [[case for case in group if case in own or case not in self.seconds] for group in needed]
             last = self._play(self.after, kept)[-1]
@@ -111,11 +125,11 @@ class Rehearsal:
     def _without_patch(self, group: Group) -> Group:
         return [case for case in group if case in self._ran_before]
 
-    def _owners(self, cases: Collection[str]) -> list[Decision]:
-        return [decision for decision in self.decisions if not set(decision.enables).isdisjoint(cases)]
+    def _owners(self, cases: Collection[str]) -> list[Promise]:
+        return [promise for promise in self.promises if not promise.seconds.keys().isdisjoint(cases)]
 
     def _blame(self, cases: Collection[str], why: str) -> list[Objection]:
-        return [(decision, why) for decision in self._owners(cases)]
+        return [(promise.key, why) for promise in self._owners(cases)]
 
     def _play(self, version: Version, groups: list[Group]) -> list[Rehearsed | str]:
         """Gives how each group went, or why it did not end. After one that did not, a new process goes on."""
@@ -134,8 +148,8 @@ class Rehearsal:
         return played
 
     def _play_one(self, worker: Worker[Target], group: Group, journal: Path, *, goes_on: bool) -> Rehearsed | str:
-        freed = {case for case in group if case in self.seconds}
-        seconds = FILE_SECONDS + 2 * sum(self.seconds[case] for case in freed)
+        freed = self._started.intersection(group)
+        seconds = FILE_SECONDS + 2 * sum(self.seconds.get(case, 0.0) for case in group)
         limits = Limits(seconds=seconds + _GRACE, memory=psutil.virtual_memory().available)
         try:
             rehearsed, libraries = worker.call(

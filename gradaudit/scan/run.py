@@ -22,7 +22,7 @@ from gradaudit.scan.logs.formats import format_of
 from gradaudit.scan.logs.reader import LogMode, LogReader
 from gradaudit.scan.merge import merge
 from gradaudit.scan.records import Results
-from gradaudit.scan.report import wording
+from gradaudit.scan.report import steps, wording
 from gradaudit.scan.report.tables import marker_list
 from gradaudit.scan.session import Options, Session
 from gradaudit.scan.survey import survey, with_twins
@@ -110,7 +110,7 @@ def list_markers(spec: TargetSpec, selection: Selection) -> None:
     terminal.show(marker_list(results), most_rows=None)
     for line in (*(f"Could not collect {problem}" for problem in results.problems), *wording.census(results)):
         terminal.say(line)
-    terminal.show_steps(wording.hints(results))
+    terminal.show_steps(steps.hints(results))
 
 
 def report(

@@ -13,12 +13,15 @@ from gradaudit.common.files import read_unchanged
 from gradaudit.common.records import Cause, Outcome
 from gradaudit.ops.dtypes import LOW_DTYPES
 from gradaudit.render.terminal import Progress
-from gradaudit.scan import output, plan, shards
+from gradaudit.scan import output, plan, routing, shards
 from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.measure import Job, measure
-from gradaudit.scan.records import Engine, Measurement, Policy, Results
+from gradaudit.scan.merge import merge_tests
+from gradaudit.scan.observed import observed
+from gradaudit.scan.records import RUNS, Engine, Measurement, Policy, Results
 from gradaudit.scan.survey import with_twins
-from gradaudit.targets.records import Case
+from gradaudit.scan.watch import Batch, batches, watch
+from gradaudit.targets.records import Case, Lift, Watched
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.slots import Slot, drain
 
@@ -27,6 +30,7 @@ _NOT_RUN = {
     Cause.FILTERED: "left out by the filters",
     Cause.OTHER_SHARD: "belongs to another shard",
 }
+_HELD_BUDGETS = 3  # the limit for watching a test that does not run today
 _SAVE_SHARE = 20  # saving takes at most about one part in this many of the scan's time
 
 
@@ -56,31 +60,27 @@ class Session:
         self._limit = options.timeout if options.thorough else options.policy.budget
         policy = replace(options.policy, ci_devices=options.policy.ci_devices or surveyed.policy.ci_devices)
         results = replace(with_twins(surveyed, policy.ci_devices), policy=policy, commands=(options.command,))
-        self._results, self._chosen = self._choose(results)
+        results = replace(results, timed_all=options.everything)
+        self._results, self._allowed = self._choose(results)
         earlier = output.earlier_results(options.out)
         self.resumed = 0
         if earlier and not earlier.complete and _same_scan(earlier, results):
-            known = {row.id for row in self._results.cases}
-            rows = [row for row in earlier.cases if row.outcome is not Outcome.NOT_RUN and row.id in known]
-            self._results = replace(self._results, environments=earlier.environments, sources=earlier.sources)
-            self._results = self._results.with_measurements(rows)
+            rows = [row for row in earlier.cases if row.outcome is not Outcome.NOT_RUN]
+            tests = merge_tests([*earlier.tests, *results.tests])
+            resumed = replace(self._results, environments=earlier.environments, sources=earlier.sources, tests=tests)
+            resumed = observed(resumed)
+            known = {row.id for row in resumed.cases}
+            self._results = resumed.with_measurements(rows := [row for row in rows if row.id in known])
             self.resumed = len(rows)
-        self._evidence = Evidence(self._results.cases, policy.budget)
         self._unsaved: list[Measurement] = []
         self._next_save = 0.0
 
     def run(self, progress: Progress) -> Results:
-        results, engines = self._results, self._options.engines
-        output.begin(self._options.out, results)
-        low = {case for case in self._chosen if self._evidence.cases[case].dtype in LOW_DTYPES}
+        output.begin(self._options.out, self._results)
         try:
-            wanted = self._chosen
-            if Engine.TORCH in engines:
-                self._measure(Engine.TORCH, self._chosen - low, progress)
-            if Engine.TORCH in engines and not self._options.exhaustive:
-                wanted = low | self._chosen & plan.for_our_checker(results.markers, self._evidence, results.policy)
-            if Engine.GRADAUDIT in engines:
-                self._measure(Engine.GRADAUDIT, wanted, progress)
+            self._take_inventory(progress)
+            self._evidence = Evidence(self._results.cases, self._results.policy.budget)
+            self._measure_all(self._chosen(), progress)
         finally:
             self._save()
         return replace(self._results, complete=True)  # the file says so once the report is written too
@@ -94,7 +94,7 @@ class Session:
             raise InputError(f"torch's checker means little in {min(low)}. Leave out --engine torch.")
         present = {slot.device for slot in self._slots}
         devices = selection.devices or (present if options.everything else results.policy.ci_devices)
-        held = plan.held_back(results.markers, results.cases)
+        wanted = plan.held_back(results.markers, results.cases) | {test.id for test in results.tests}
         selected = {row.id for row in results.cases if selection.has(row)}
         why: dict[str, Cause] = {}
         for row in results.cases:
@@ -102,28 +102,80 @@ class Session:
                 why[row.id] = Cause.NO_GPU
             elif row.cause or row.id not in selected or row.device not in devices:
                 why[row.id] = row.cause or Cause.FILTERED
-        chosen = (selected if options.everything else selected & held) - why.keys()
+        allowed = (selected if options.everything else selected & wanted) - why.keys()
         if options.shard:
-            mine, shard = shards.take(results.markers, chosen, *options.shard, options.durations)
-            why |= dict.fromkeys(chosen - mine, Cause.OTHER_SHARD)
-            chosen, results = mine, replace(results, shards=(shard,))
+            mine, shard = shards.take(results.markers, allowed, *options.shard, options.durations)
+            why |= dict.fromkeys(allowed - mine, Cause.OTHER_SHARD)
+            allowed, results = mine, replace(results, shards=(shard,))
         everything = not (selection.ops or selection.checks or selection.dtypes)
         markers = [replace(m, in_scope=everything or not selected.isdisjoint(m.covers)) for m in results.markers]
-        listed = chosen.union(*(marker.covers for marker in markers))
+        listed = allowed.union(*(marker.covers for marker in markers))
         ops = {row.op for row in results.cases if row.id in listed}  # their other dtypes tell `-` from unmeasured
         cases = [_left_out(row, why.get(row.id)) for row in results.cases if row.op in ops]
-        return replace(results, markers=markers, cases=cases), chosen
+        tests = [test for test in results.tests if test.id in selected]
+        config = results.config if len(tests) == len(results.tests) else ""
+        return observed(replace(results, markers=markers, cases=cases, tests=tests, config=config)), allowed
+
+    def _chosen(self) -> set[str]:
+        """Picks the cases to measure, now that it is known which markers act."""
+        results, allowed = self._results, self._allowed
+        cases = {row.id for row in results.cases if row.id in allowed or (row.plain in allowed and not row.cause)}
+        held = plan.held_back(results.markers, results.cases)
+        if not self._options.everything:
+            return cases & held
+        return cases - ({row.plain for row in results.cases if row.id in held and row.id != row.plain} - held)
+
+    def _take_inventory(self, progress: Progress) -> None:
+        """Watches the tests that run today and, if a switch of checker would serve, those that a patch may free."""
+        options = self._options
+        waiting = [test for test in self._results.tests if test.outcome is Outcome.NOT_RUN]
+        self._watch([test for test in waiting if test.id in self._allowed], options.timeout, progress)
+        if any(routing.gains(test, options.policy.budget) for test in self._results.tests):
+            holding = (m for m in self._results.markers if m.candidate and m.action != "fast_mode")
+            held = {case.removesuffix(m.lift.suffix) for m in holding for case in m.covers if case in self._allowed}
+            held -= {test.id for test in self._results.tests if test.lift is not Lift.NOTHING}
+            tests = [replace(test, lift=Lift.SKIPS) for test in self._results.tests if test.id in held]
+            self._watch(tests, min(options.timeout, _HELD_BUDGETS * options.policy.budget), progress)
+
+    def _watch(self, tests: Sequence[Watched], seconds: float, progress: Progress) -> None:
+        results, memory, seen = self._results, self._options.memory, list[Watched]()
+        loading = results.target_kind.loading(results.target)
+
+        def jobs(device: str) -> Iterator[Batch]:
+            for batch in batches((test for test in tests if test.device == device), len(self._slots)):
+                yield Batch(loading=loading, tests=batch, seconds=seconds, memory=memory, root=results.root)
+
+        try:
+            for result in drain(self._slots, watch, {slot.device: jobs(slot.device) for slot in self._slots}):
+                if result:
+                    seen += result[0]
+                    results.sources.update(result[1])
+                progress("Watching the checks", len(seen), len(tests))
+        finally:
+            self._results = observed(replace(results, tests=merge_tests([*results.tests, *seen])))
+        self._save()
+
+    def _measure_all(self, chosen: set[str], progress: Progress) -> None:
+        results, engines, wanted = self._results, self._options.engines, chosen
+        low = {case for case in chosen if self._evidence.cases[case].dtype in LOW_DTYPES}
+        if Engine.TORCH in engines:
+            self._measure(Engine.TORCH, chosen - low, progress)
+        if Engine.TORCH in engines and not self._options.exhaustive:
+            wanted = low | chosen & plan.for_our_checker(results.markers, self._evidence, results.policy)
+        if Engine.GRADAUDIT in engines:
+            self._measure(Engine.GRADAUDIT, wanted, progress)
 
     def _measure(self, engine: Engine, cases: Collection[str], progress: Progress) -> None:
         order = plan.Plan(self._results.markers, self._evidence, self._results.policy, engine)
         todo = [case for case in order.order(cases) if not plan.settled(self._evidence, case.id, engine, self._limit)]
         done = 0
+        pinned = plan.only_pinned(self._results.markers) if engine is Engine.GRADAUDIT else set()
 
         def jobs(device: str) -> Iterator[Job]:
             nonlocal done
             for case in (case for case in todo if case.device == device):
                 if self._options.thorough or order.needs(case):
-                    yield self._job(case, engine)
+                    yield self._job(case, engine, runs_today=case.id in pinned and case.dtype not in LOW_DTYPES)
                 else:
                     done += 1
 
@@ -140,7 +192,7 @@ class Session:
             if self._unsaved and time.monotonic() > self._next_save:
                 self._save()
 
-    def _job(self, case: Case, engine: Engine) -> Job:
+    def _job(self, case: Case, engine: Engine, *, runs_today: bool) -> Job:
         kind = self._results.target_kind
         return Job(
             loading=kind.loading(self._results.target, case),
@@ -150,6 +202,8 @@ class Session:
             seconds=self._limit,
             memory=self._options.memory,
             root=self._results.root,
+            runs=1 if runs_today and not kind.has_switch_patch else RUNS,
+            runs_today=runs_today,
         )
 
     def _save(self) -> None:

@@ -16,7 +16,7 @@ def take(
 
     A marker's cases stay together, so that a shard can stop at the first that does not fit.
     """
-    groups = connected([marker for marker in markers if marker.candidate])
+    groups = connected([marker for marker in markers if marker.candidate and not marker.calls])
     units = [sorted({case for marker in group for case in marker.covers if case in cases}) for group in groups]
     units += [[case] for case in set(cases).difference(*units)]
     usual = median(seconds.values()) if seconds else 1.0

@@ -32,7 +32,11 @@ def with_twins(results: Results, devices: Sequence[str]) -> Results:
     """Adds the cases of each CI device that the inventory left out, so that they count as missing."""
     absent = sorted(set(devices) - {row.device for row in results.cases})
     twins = {
-        row.id: [replace(row, id=twin, device=d) for d in absent if (twin := results.target_kind.twin(row, d))]
+        row.id: [
+            replace(row, id=twin + row.lift.suffix, device=device)
+            for device in absent
+            if (twin := results.target_kind.twin(row, device))
+        ]
         for row in results.cases
     }
     markers = [
@@ -59,6 +63,10 @@ def _as_results(spec: TargetSpec, found: Inventory) -> Results:
         policy=Policy(ci_devices=KINDS[found.kind].default_ci_devices(cases)),
         problems=found.problems,
         hints=found.hints,
+        looked_at=found.looked_at,
+        config=found.config,
+        absences=found.absences,
+        tests=list(found.tests),
         markers=[MarkerRow(**asdict(marker)) for marker in found.markers],
         cases=cases,
     )

@@ -1,6 +1,6 @@
 """Tries a patch before it is offered: loads the target with the patched files, compares, and rehearses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,86 +8,128 @@ from functools import partial
 from gradaudit.common.errors import InputError
 from gradaudit.scan.decide import Decision
 from gradaudit.scan.evidence import Evidence
-from gradaudit.scan.records import Engine, Verdict
-from gradaudit.scan.rehearsal import Objection, Rehearsal, Version
+from gradaudit.scan.records import Results, Verdict
+from gradaudit.scan.rehearsal import Objection, Promise, Rehearsal, Version
 from gradaudit.scan.worker.survey import Picture, picture
 from gradaudit.source.patch import Changes
-from gradaudit.targets.interface import Kind, Target
-from gradaudit.targets.records import State, TargetSpec
+from gradaudit.targets.interface import Routing, Target
+from gradaudit.targets.records import TargetSpec, Watched
 from gradaudit.workers.pool import LOAD_LIMITS, Recipe
 from gradaudit.workers.process import WorkerLost
 from gradaudit.workers.serving import Loading
 from gradaudit.workers.slots import LocalSlot
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What one patch is to do."""
+
+    decisions: Sequence[Decision]
+    routing: Routing = field(default_factory=Routing)
+    routed: Sequence[Watched] = ()  # the tests that `routing` sends to our checker
+
+    @property
+    def files(self) -> set[str]:
+        markers = [decision.marker for decision in self.decisions]
+        calls = (call.file for marker in markers for call in marker.calls)
+        return {*(marker.file for marker in markers), *calls, *(file for file, _ in self.routing.marked)}
+
+    @property
+    def keys(self) -> list[object]:
+        """Gives what to object to if the patch fails as a whole."""
+        return [decision.marker.key for decision in self.decisions] or [self.routing]
+
+
 @dataclass
 class Tried:
-    objections: dict[object, str] = field(default_factory=dict)  # by marker: how the patch broke its promise
+    # By marker, case or routing: how the patch broke its promise.
+    objections: dict[object, str] = field(default_factory=dict)
     emptied: list[str] = field(default_factory=list)  # the CI commands that it leaves without a test
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     slots: Sequence[LocalSlot]  # one for each device
-    kind: Kind
+    results: Results
     spec: TargetSpec
     root: str
     evidence: Evidence
 
-    def of(self, decisions: Sequence[Decision], changes: Changes) -> Tried:
-        devices = {self.evidence.cases[case].device for decision in decisions for case in decision.enables}
-        loadings = [self.kind.ordinary_loading(self.spec, patch) for patch in ({}, changes)]
+    def of(self, offer: Offer, changes: Changes) -> Tried:
+        promises = list(self._promises(offer))
+        devices = {self.evidence.cases[case].device for promise in promises for case in promise.seconds}
+        loadings = [self.results.target_kind.ordinary_loading(self.spec, patch) for patch in ({}, changes)]
         tried, imported, found = Tried(), set[str](), list[Objection]()
         for slot in [slot for slot in self.slots if slot.device in devices] or self.slots[:1]:
             try:
                 with ThreadPoolExecutor() as threads:
                     before, after = threads.map(partial(_picture, slot), loadings)
             except (InputError, WorkerLost) as error:
-                return Tried({d.marker.key: f"its patch could not be tried: {error}" for d in decisions})
+                keys = [offer.routing] if any(offer.routing) else offer.keys
+                return Tried(dict.fromkeys(keys, f"its patch could not be tried: {error}"))
             imported |= after.imported
             tried.emptied = [job for job, selects in before.jobs.items() if selects and not after.jobs.get(job)]
-            versions = Version(loadings[0], before.schedule), Version(loadings[1], after.schedule)
-            found += list(_broken_promises(decisions, before, after)) or self._rehearse(slot, decisions, *versions)
+            old, new = Version(loadings[0], before.schedule), Version(loadings[1], after.schedule)
+            rehearsal = Rehearsal(slot=slot, root=self.root, before=old, after=new, promises=promises)
+            found += list(_broken_promises(offer, self._excused(offer), before, after)) or rehearsal.objections()
         why = "its patch could not be tried: another copy of the file was imported"
-        found[:0] = [(decision, why) for decision in decisions if decision.marker.file not in imported]
-        tried.objections = {decision.marker.key: why for decision, why in reversed(found)}
+        files = {d.marker.key: d.marker.file for d in offer.decisions if d.marker.file in changes}
+        found[:0] = [(key, why) for key, file in files.items() if file not in imported]
+        tried.objections = dict(reversed(found))
         return tried
 
-    def _rehearse(
-        self, slot: LocalSlot, decisions: Sequence[Decision], before: Version, after: Version
-    ) -> list[Objection]:
-        seconds: dict[str, float] = {}
-        for decision in decisions:
-            engine = Engine.GRADAUDIT if decision.verdict is Verdict.SWITCH else Engine.TORCH
-            seconds |= {
-                case: row.worst if (row := self.evidence.worst(case, engine)) else 0 for case in decision.enables
-            }
-        rehearsal = Rehearsal(
-            slot=slot, root=self.root, before=before, after=after, decisions=decisions, seconds=seconds
+    def _promises(self, offer: Offer) -> Iterator[Promise]:
+        """Gives one for each marker. The cases of a helper's default, and routed tests, can fail one by one."""
+        for decision in offer.decisions:
+            marker, patch = decision.marker, decision.verdict.patch
+            assert patch
+            rows = [(self.evidence.cases[case], self.evidence.worst(case, patch.engine)) for case in decision.enables]
+            seconds = {case.id: {case.plain: row.worst if row else 0.0} for case, row in rows}
+            if marker.calls:
+                yield from (Promise(case, own, starts=False) for case, own in seconds.items())
+            else:
+                starts = marker.action != "fast_mode"
+                yield Promise(marker.key, {case: s for own in seconds.values() for case, s in own.items()}, starts)
+        yield from (Promise(test.id, {test.id: test.seconds_ours}, starts=False) for test in offer.routed)
+
+    def _excused(self, offer: Offer) -> set[str]:
+        """Finds the cases whose state cannot be foretold: idle or routed ones, and those that two patches hold."""
+        plain = {case: row.plain for case, row in self.evidence.cases.items()}
+        skips = [marker for marker in self.results.markers if marker.candidate and marker.action == "skip"]
+        for_time, for_review = (
+            {plain[c] for m in skips if m.review is kind for c in m.covers} for kind in (False, True)
         )
-        return list(rehearsal.objections())
+        routed = {test.id for test in self.results.tests if (test.file, test.line) in offer.routing.marked}
+        return {plain[case] for d in offer.decisions for case in d.idle} | routed | (for_time & for_review)
 
 
-def _broken_promises(decisions: Sequence[Decision], before: Picture, after: Picture) -> Iterator[Objection]:
-    promised = {case: d.verdict is Verdict.SWITCH for d in decisions for case in d.enables}
+def _broken_promises(offer: Offer, excused: Collection[str], before: Picture, after: Picture) -> Iterator[Objection]:
+    promised = [(d, case.removesuffix(d.marker.lift.suffix)) for d in offer.decisions for case in d.enables]
     for name in (name for name, text in before.settings.items() if after.settings[name] != text):
-        loaded_anew = [d for d in decisions if before.states.keys().isdisjoint(d.enables)]
-        yield from ((d, f"could break other tests: importing it changes {name}") for d in loaded_anew or decisions)
+        loaded_anew = [d.marker.key for d, case in promised if case not in before.states]
+        yield from ((key, f"could break other tests: importing it changes {name}") for key in loaded_anew or offer.keys)
     scheduled = {case for group in after.schedule for case in group}
-    for decision in decisions if scheduled else ():
-        for case in (case for case in decision.enables if case in after.states and case not in scheduled):
-            yield decision, f"its patch failed a trial: {case} would still be held back"
-    idle = {case for d in decisions for case in d.idle}
-    for case in sorted((before.states.keys() | after.states.keys()) - idle):
-        old, new = before.states.get(case), after.states.get(case)
-        like = old or new  # a module that skips itself has no cases
-        expected = State("runs", like.xfail, like.ours or promised[case]) if like and case in promised else old
-        if new == expected or (old is None and new and new.status == "held"):
+    expected = dict(before.states)
+    for decision, case in promised:
+        if state := expected.get(case) or after.states.get(case):  # a module that skips itself has no cases
+            frees = decision.marker.action == "skip" and not decision.marker.gated
+            expected[case] = state._replace(
+                held=state.held and not frees,
+                pinned=state.pinned and decision.marker.action != "fast_mode",
+                ours=state.ours or decision.verdict is Verdict.SWITCH,
+            )
+            if frees and scheduled and case not in scheduled and case not in excused:
+                yield decision.marker.key, f"its patch failed a trial: {case} would still be held back"
+    for case in sorted((before.states.keys() | after.states.keys()).difference(excused)):
+        new = after.states.get(case)
+        if new == expected.get(case) or (case not in expected and new and new.held):
             continue
-        what = "would still be held back" if case in promised else "would change, and was not measured to fit"
-        blamed = [d for d in decisions if case in d.marker.covers]
-        blamed = blamed or [d for d in decisions if d.marker.file.endswith(case.partition("::")[0])]
-        yield from ((decision, f"its patch failed a trial: {case} {what}") for decision in blamed or decisions)
+        blamed = [d for d, own in promised if own == case]
+        what = "would still be held back" if blamed else "would change, and was not measured to fit"
+        blamed = blamed or [d for d in offer.decisions if case + d.marker.lift.suffix in d.marker.covers]
+        blamed = blamed or [d for d in offer.decisions if d.marker.file.endswith(case.partition("::")[0])]
+        for key in [decision.marker.key for decision in blamed] or offer.keys:
+            yield key, f"its patch failed a trial: {case} {what}"
 
 
 def _picture(slot: LocalSlot, loading: Loading[Target]) -> Picture:

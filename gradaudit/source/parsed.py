@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 Node = ast.expr | ast.stmt | ast.keyword | ast.alias
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 Span = tuple[int, int, int, int]  # line, column, end line, end column, as `ast` counts them
 
 _STRING = r"""'(?:[^'\\\r\n]|\\.)*'|"(?:[^"\\\r\n]|\\.)*\""""
@@ -38,6 +39,10 @@ def dotted(node: ast.AST) -> str:
     if isinstance(node, ast.Attribute):
         return f"{dotted(node.value)}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST) -> str:
+    return dotted(node).rpartition(".")[2]
 
 
 def module_name(file: str) -> str:
@@ -71,7 +76,7 @@ class Source:
     @cached_property
     def by_span(self) -> dict[Span, Node]:
         """Indexes the nodes that can be markers."""
-        kinds = ast.Call | ast.Name | ast.Attribute | ast.keyword | ast.Raise | ast.If
+        kinds = ast.Call | ast.Name | ast.Attribute | ast.Constant | ast.keyword | ast.Raise | ast.Return | ast.If
         return {span(node): node for node in self.parents if isinstance(node, kinds)}
 
     @cached_property

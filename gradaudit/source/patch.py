@@ -2,38 +2,46 @@
 
 import difflib
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
+
+_CONTEXT = 3  # lines
 
 
 class Change(NamedTuple):
     old: bytes
     new: bytes
+    creates: bool = False  # whether the file is new
 
 
 Changes = Mapping[str, Change]
 
 
-def diff(changes: Changes, beside: Changes) -> bytes:
-    """Writes the patch. Its context stops short of the edits of the patch `beside` it, so that both apply."""
-    return b"".join(line for path in sorted(changes) for line in _diff_file(path, changes[path], beside.get(path)))
+def diff(changes: Changes, beside: Sequence[Changes] = ()) -> bytes:
+    """Writes the patch. Its context stops short of the edits of the patches `beside` it, so that all apply."""
+    files = ((path, [other[path] for other in beside if path in other]) for path in sorted(changes))
+    return b"".join(line for path, others in files for line in _diff_file(path, changes[path], others))
 
 
-def touch(change: Change, other: Change) -> bool:
-    """Whether two edits of a file have no line between them. git then applies only one."""
-    return _gap(change, other) < 1
+def clashes(patch: Changes, other: Changes) -> list[str]:
+    """Finds the files in which two patches edit with no line between them. git then applies only one."""
+    return [path for path in patch if path in other and _gap(patch[path], other[path]) < 1]
 
 
 def _gap(change: Change, other: Change) -> int:
-    return min(max(c - b, a - d) for (a, b), (c, d) in product(_edited_lines(change), _edited_lines(other)))
+    pairs = product(_edited_lines(change), _edited_lines(other))
+    return min((max(c - b, a - d) for (a, b), (c, d) in pairs), default=_CONTEXT)
 
 
-def _diff_file(path: str, change: Change, other: Change | None) -> Iterator[bytes]:
-    context = min(3, _gap(change, other)) if other else 3
+def _diff_file(path: str, change: Change, others: Sequence[Change]) -> Iterator[bytes]:
+    context = min([_CONTEXT, *(gap for other in others if (gap := _gap(change, other)) > 0)])
     old, new = (f"{side}/{path}".encode() for side in "ab")
     tab = b"\t" if " " in path else b""
     yield b"diff --git %s %s\n" % (old, new)
+    if change.creates:
+        yield b"new file mode 100644\n"
+        old = b"/dev/null"
     for line in difflib.diff_bytes(difflib.unified_diff, *_lines(change), old + tab, new + tab, n=context):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 

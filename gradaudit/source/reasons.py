@@ -83,6 +83,11 @@ _SECOND_REASON = _words(r"""
     | asan | ubsan | tsan | valgrind | debug | dynamo | inductor | coverage
     | https?://\S+ | issues? | \#\d+ | gh-\d+
 """)
+# With a second reason, these show that a text gives a cause, and does not just describe a test.
+_CAUSE = _words(r"""
+    because | since | due | no | lacks? | cuda | (?:multi-?)?gpus? | accelerators? | distributed | external | remote
+    | online | manual | data[ ]?sets? | credentials | servers? | destructive | unsafe | dangerous | known | optional
+""")
 _CLAUSE_END = re.compile(
     r"[;!?()\n]|[.,:](?:\s|$)|\s[-+&/]+\s|[\u2013\u2014]|\b(?:and|but|also|plus|or|besides|since|because(?! of))\b",
     re.IGNORECASE,
@@ -94,13 +99,13 @@ _HEDGE_OR_LIMIT = _words(r"""
 """)
 _SLOW_NAME = re.compile(
     r"(?:^|_)(?:(?:very|too|super|extra)?slow(?:test)?|expensive|heavy|lengthy|long_?run(?:ning)?|time_?consuming)"
-    r"(?:_tests?)?$|^long$",
+    r"(?:_tests?|_grad(?:ients?|_?checks?|s)?)?$|^long$",
     re.IGNORECASE,
 )
 
 
 def is_slow_name(name: str) -> bool:
-    """Whether it is like `slow`, `slowTest` or `expensive`, as `slow_conv3d` and `not_slow` are not."""
+    """Whether it is like `slow`, `slowTest` or `slow_gradient`, as `slow_conv3d` and `not_slow` are not."""
     return bool(_SLOW_NAME.search(name)) and not name.lower().startswith(("not", "non", "no_"))
 
 
@@ -117,6 +122,19 @@ def classify(text: str, *, named_slow: bool = False) -> About:
 def says_nothing_else(text: str) -> bool:
     """Whether each clause is about time or gives no reason, so that the text can go with its marker."""
     return all(map(_has_only_known_words, _CLAUSE_END.split(_pruned(text))))
+
+
+def names_a_cause(text: str) -> bool:
+    """Whether it speaks of a fault, a need or a platform."""
+    rest = _TIME.sub(" ", _pruned(text)).replace("_", " ")
+    causes = (found.group().lower() for found in _CAUSE.finditer(rest))
+    explains_time = {"because", "since", "due"} if mentions_time(text) else set()
+    return bool(_SECOND_REASON.search(rest)) or not explains_time.issuperset(causes)
+
+
+def may_be_time(reason: str) -> bool:
+    """Whether a skip gives no reason, or an unclear one that mentions time. Its cases are then worth a run."""
+    return says_nothing_else(reason) or (mentions_time(reason) and not names_a_cause(reason))
 
 
 def _has_only_known_words(clause: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from gradaudit.source.parsed import Source, dotted
+from gradaudit.source.parsed import Function, Source, dotted
 
 # Given the importing file, a module's name and its count of leading dots: that module, if it is the project's.
 ModuleFinder = Callable[[Source, str, int], Source | None]
@@ -17,6 +17,7 @@ class Meaning(NamedTuple):
     name: str = ""  # the dotted name outside the project, or of the project's own function
     source: Source | None = None  # where `value` stands; with no value, the project's module that is meant
     value: ast.expr | None = None  # the call or other expression that the chain ends in
+    definition: tuple[Source, Function | ast.ClassDef] | None = None  # where the name is the project's own
 
 
 class Resolver:
@@ -37,6 +38,31 @@ class Resolver:
             return callee if callee.value else Meaning(callee.name, source, node)
         return Meaning("", source, node)
 
+    def function(self, source: Source, callee: ast.expr) -> tuple[Source, Function] | None:
+        """Finds the project's function that is meant: a local one, an imported one, or a method of a known class."""
+        around = list(source.ancestors(callee))
+        if isinstance(callee, ast.Name):
+            scopes = (scope for scope in around if isinstance(scope, Function))
+            inner = (node for scope in scopes for node in ast.walk(scope) if node is not scope)
+            if local := next((n for n in inner if isinstance(n, Function) and n.name == callee.id), None):
+                return source, local
+        if isinstance(callee, ast.Attribute):
+            owner = self.meaning(source, callee.value).definition
+            if dotted(callee.value) in ("self", "cls", "super"):
+                owner = next(((source, scope) for scope in around if isinstance(scope, ast.ClassDef)), None)
+            if owner:
+                return self._method(*owner, callee.attr, 0)
+        found = self.meaning(source, callee).definition
+        return (found[0], found[1]) if found and isinstance(found[1], Function) else None
+
+    def _method(self, source: Source, cls: ast.stmt, name: str, steps: int) -> tuple[Source, Function] | None:
+        if not isinstance(cls, ast.ClassDef) or steps > _MAX_STEPS:
+            return None
+        if own := next((node for node in cls.body if isinstance(node, Function) and node.name == name), None):
+            return source, own
+        bases = filter(None, (self.meaning(source, base).definition for base in cls.bases))
+        return next(filter(None, (self._method(*base, name, steps + 1) for base in bases)), None)
+
     def text(self, source: Source, node: ast.expr | None) -> str | None:
         """Gives a string's value, with a gap for each computed part. None if it is no string that we can read."""
         if node is None:
@@ -50,7 +76,7 @@ class Resolver:
         """Gives the text of a condition that reads only the environment or an option; None for any other."""
         if steps > _MAX_STEPS:
             return None
-        name, home, value = self.meaning(source, node)
+        name, home, value, _ = self.meaning(source, node)
         if isinstance(value, ast.Constant):
             return f"{dotted(node)} {value.value!r}"
         reads = any(word in name.lower() for word in ("environ", "getenv", "_env", "env_", "slow", "getoption"))
@@ -92,7 +118,9 @@ class Resolver:
             inside = module and module is not source and self._member(module, alias.name, steps + 1)
             full = ".".join(filter(None, [statement.module, alias.name]))
             return inside or self._module(source, full, statement.level)
-        return Meaning(getattr(statement, "name", ""))
+        if isinstance(statement, Function | ast.ClassDef):
+            return Meaning(statement.name, definition=(source, statement))
+        return Meaning()
 
     def _member(self, module: Source, name: str, steps: int) -> Meaning | None:
         return self._lookup(module, name, steps) if steps <= _MAX_STEPS else None

@@ -9,7 +9,7 @@ from gradaudit.common.records import Ending
 from gradaudit.source.patch import Changes
 from gradaudit.source.users import Users
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, Marker, Rehearsed, State, TargetSpec
+from gradaudit.targets.records import Case, Inventory, Marker, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.serving import Loading
 
@@ -37,7 +37,11 @@ class Target(Protocol):
         """Pays the first-use costs that belong to no case."""
 
     def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
-        """Runs a case with its time markers lifted, and may raise what it raises. Only run 0 has CI's seed."""
+        """Runs a case with markers lifted as it says, and may raise what it raises. Only run 0 has CI's seed."""
+
+    def watch(self, test: Watched, following: str | None, *, audits: bool) -> Watched:
+        """Runs one of its inventory's tests, and tells what it saw. Unless it `audits`, torch's checker runs alone."""
+        return test
 
     def schedule(self) -> list[list[str]]:
         """Lists the cases of an ordinary run in order, by file. Cases that share no state need not be listed."""
@@ -67,14 +71,21 @@ class Order(NamedTuple):
     held: Mapping[str, list[str]]  # for "narrow": by axis, the values that it still names
 
 
+class Routing(NamedTuple):
+    """Which tests a patch sends to our checker, beside those of its markers."""
+
+    config: str = ""  # the file in which it switches the whole suite, if it does
+    marked: tuple[tuple[str, int], ...] = ()  # the functions that get our mark or, with `config`, are exempt
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reporting:
     """What reports say and show about a kind of target. An empty sentence is left out."""
 
     scope: str  # what the verdicts cover, on the {devices}
-    after_no_marker: str = ""
     after_failures: str = ""
     still_fast: str = ""  # that a {count} of the freed cases ask for fast mode
+    switch_job: tuple[str, str] | None = None  # a sentence and a command for some {ops}, where no patch can switch
     times_in_terminal: bool  # beside the verdicts
     empty_passes: bool  # whether a pass with no check, or on a Jacobian of zeros, is worth a mention
 
@@ -86,6 +97,7 @@ class Kind(ABC):
     reporting: Reporting
     reuses_workers: bool  # whether a worker that cannot be forked may go on to another case
     has_switch_patch: bool
+    routes_tests: bool = False  # whether a pin can stay, and its tests be sent to our checker
     has_ops: bool  # which can be called on other arguments, as `fuzz` and `bench` do
 
     @abstractmethod
@@ -136,7 +148,7 @@ class Kind(ABC):
 
     @abstractmethod
     def rewrite(
-        self, files: Mapping[str, bytes], orders: Iterable[Order], needed: Callable[[str, str], bool]
+        self, files: Mapping[str, bytes], orders: Iterable[Order], routing: Routing, needed: Callable[[str, str], bool]
     ) -> Changes:
         """Carries out the orders. `needed` says whether a file must keep an import."""
 

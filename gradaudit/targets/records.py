@@ -1,12 +1,15 @@
 """What a target tells about itself, as plain data: workers send it, and `results.json` holds it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gradaudit.common.records import Ending
+from gradaudit.common.records import Ending, Outcome
+from gradaudit.common.sites import Site
 from gradaudit.source.parsed import Span
 from gradaudit.source.reasons import About
 
@@ -29,6 +32,20 @@ class TargetSpec(Struct, frozen=True):
         return " ".join(self.names) or Path(self.cwd).name
 
 
+class Lift(IntEnum):
+    """Which markers are out of the way while a case runs. Each level includes those before it."""
+
+    NOTHING = 0
+    TIME = 1  # those whose reason is time alone
+    SKIPS = 2  # skips and guards that may be there for time
+    FAST_MODE = 3  # whatever else asks for fast mode
+
+    @property
+    def suffix(self) -> str:
+        """Ends the id of a case that runs so."""
+        return {Lift.SKIPS: " (review)", Lift.FAST_MODE: " (full mode)"}.get(self, "")
+
+
 class Case(Struct, frozen=True, kw_only=True, gc=False):
     """One test as CI runs it."""
 
@@ -39,6 +56,20 @@ class Case(Struct, frozen=True, kw_only=True, gc=False):
     dtype: str
     mode: Literal["full", "fast", ""] = "full"
     weight: float = 0.0  # a guess at relative cost: the heaviest case is tried first
+    lift: Lift = Lift.TIME
+
+    @property
+    def plain(self) -> str:
+        """Gives the id that it has with only time markers lifted."""
+        return self.id.removesuffix(self.lift.suffix)
+
+
+class Call(Struct, frozen=True, order=True):
+    """A call of a helper that leaves the mode to the helper's default."""
+
+    file: str
+    span: Span
+    group: str  # its value on the marker's axis, which it shares with the other calls of the same tests
 
 
 class Marker(Struct, frozen=True, kw_only=True):
@@ -47,7 +78,7 @@ class Marker(Struct, frozen=True, kw_only=True):
     file: str
     line: int
     span: Span
-    action: Literal["skip", "fast_mode", "xfail"]
+    action: Literal["skip", "guard", "fast_mode", "xfail"]
     subject: str  # the ops or tests that it sits on, for people
     reason: str
     about: About
@@ -58,6 +89,11 @@ class Marker(Struct, frozen=True, kw_only=True):
     joint_axes: bool = True  # whether it can name several axes at once, or only one of them
     gradients: bool = True  # whether any covered case looks like a gradient check
     obstacle: str = ""  # why no measurement could justify an edit
+    review: bool = False  # whether its cases may run although its reason is not time alone
+    inert: str = ""  # why it holds nothing back
+    gated: bool = False  # whether only a run of a test shows if it acts
+    shared: bool = False  # whether it stands outside any test
+    calls: tuple[Call, ...] = ()  # for a helper's default
 
     @property
     def key(self) -> tuple[str, Span]:
@@ -69,7 +105,52 @@ class Marker(Struct, frozen=True, kw_only=True):
 
     @property
     def candidate(self) -> bool:
-        return self.about is About.TIME and self.gradients and bool(self.covers)
+        """Whether a scan decides it."""
+        return (self.about is About.TIME or self.review) and self.gradients and bool(self.covers) and not self.inert
+
+    @property
+    def lift(self) -> Lift:
+        return lift_of(self.about, pin=self.action == "fast_mode")
+
+    def calls_to_edit(self, held: Collection[str]) -> tuple[list[Call], bool]:
+        """Chooses the calls that must ask for fast mode once it is no longer the default.
+
+        If they are the most, the default stays, and the others ask for full mode. Also gives what they ask for.
+        """
+        groups = {group for values in self.covers.values() for group in values}.difference(held)
+        freed = [call for call in self.calls if call.group in groups]
+        staying = [call for call in self.calls if call.group not in groups]
+        return (staying, True) if len(staying) <= len(freed) else (freed, False)
+
+
+def lift_of(about: About, *, pin: bool) -> Lift:
+    return Lift.TIME if about is About.TIME else Lift.FAST_MODE if pin else Lift.SKIPS
+
+
+class Watched(Struct, frozen=True, kw_only=True):
+    """A test that may reach a checker, and what one run of it showed."""
+
+    id: str  # of its case
+    device: str
+    file: str = ""  # this and `line` are of its `def`, if that is the project's
+    line: int = 0
+    lift: Lift = Lift.NOTHING
+    outcome: Outcome = Outcome.NOT_RUN  # skipped, without a run, where a marker holds it back
+    message: str = ""
+    seconds: float = 0.0
+    seconds_ours: float = 0.0  # with gradaudit's checker
+    checks: int = 0
+    fast_checks: int = 0
+    settled: bool = False  # whether gradaudit's checker was tried on each of its checks, and did not disturb it
+    sites: tuple[Site, ...] = ()
+    acted: tuple[tuple[str, Span], ...] = ()  # the guards that held a check back, and the pins that weakened one
+
+
+class Absence(Struct, frozen=True):
+    """A check that a reader would expect, and that is not there."""
+
+    place: str
+    why: str
 
 
 class Hint(Struct, frozen=True):
@@ -91,12 +172,17 @@ class Inventory:
     unavailable: dict[str, Ending] = field(default_factory=dict)  # by case, why this scan cannot run it
     problems: tuple[str, ...] = ()
     hints: tuple[Hint, ...] = ()
+    tests: tuple[Watched, ...] = ()
+    absences: tuple[Absence, ...] = ()
+    looked_at: str = ""  # a sentence
+    config: str = ""  # the file that holds, or would hold, the options of the whole suite; empty for part of a suite
 
 
 class State(NamedTuple):
     """What an ordinary run does with a case."""
 
-    status: Literal["runs", "weakened", "held"]  # weakened: a time marker keeps it in fast mode
+    held: bool
+    pinned: bool = False  # by a marker that can be seen without running it
     xfail: bool = False
     ours: bool = False  # marked to run with gradaudit's checker
 

@@ -87,9 +87,12 @@ class LogReader:
         self._mode: Literal["full", "fast", ""] = "full" if mode == "unpinned" else mode or ""
         self._device, self._ops, self._alone = device, ops, not results.sources
         # Whatever mode the job ran in, a pinned case ran in fast mode.
-        pins = [m for m in results.markers if m.action == "fast_mode" and m.candidate and mode != "unpinned"]
-        pinned = {case for marker in pins for case in marker.covers}
-        self._cases = {(c.op, c.check, c.device, c.dtype, c.mode): c for c in results.cases if c.id not in pinned}
+        # A guard lets its test pass, so a log tells nothing of the checks behind it.
+        unseen = ("guard",) if mode == "unpinned" else ("guard", "fast_mode")
+        hidden = {case for m in results.markers if m.action in unseen and m.candidate for case in m.covers}
+        hidden |= {case.plain for case in results.cases if case.id in hidden and case.mode == "full"}
+        cases = sorted((case for case in results.cases if case.id not in hidden), key=lambda case: case.lift)
+        self._cases = {(c.op, c.check, c.device, c.dtype, c.mode): c for c in cases}
         self._nodes: dict[str, set[str]] = defaultdict(set)
         for case in results.cases:
             if node := results.target_kind.node_id(case):

@@ -8,14 +8,16 @@ from gradaudit.render import terminal
 from gradaudit.render.table import Table
 from gradaudit.scan import output
 from gradaudit.scan.conclude import Conclusion
-from gradaudit.scan.records import Verdict
-from gradaudit.scan.report import wording
+from gradaudit.scan.records import Patch, Verdict
+from gradaudit.scan.report import sites, wording
+from gradaudit.scan.report.steps import next_steps
 from gradaudit.scan.report.tables import Tables
 
 _COLOURS = {
     "broken": "bold red",
     "remove": "green",
     "narrow": "green",
+    "review": "green",
     "switch": "cyan",
     "unproven": "yellow",
 }
@@ -30,18 +32,21 @@ def show(conclusion: Conclusion, out: Path, applied: bool) -> None:
         for table in tables.times():
             terminal.show(table)
     _show_markers(tables.markers(conclusion.decided))
-    terminal.show(tables.failures(), 20)
+    terminal.show(sites.findings(conclusion.results), 30)
+    terminal.show(tables.failures(conclusion.failures), 20)
     terminal.show(tables.empty_passes(), 10)
     for problem in conclusion.results.problems:
         terminal.say(f"Could not collect {problem}", "yellow")
     for sentence in wording.headline(conclusion):
         terminal.say(sentence, "bold")
+    for sentence in wording.asides(conclusion):
+        terminal.say(sentence)
     if applied:
-        terminal.say(f"Applied the patch to {count(len(conclusion.unskip), 'file')}.")
+        terminal.say(f"Applied the patch to {count(len(conclusion.patches[Patch.UNSKIP]), 'file')}.")
     terminal.say(f"The report is {out / output.REPORT}")
     if (out / output.CHART).exists():
         terminal.say(f"The chart is {out / output.CHART}")
-    terminal.show_steps(wording.next_steps(conclusion, out, applied))
+    terminal.show_steps(next_steps(conclusion, out, applied))
 
 
 def _show_markers(table: Table) -> None:

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from string import ascii_uppercase
 
 from gradaudit.common.records import Cause, Outcome
-from gradaudit.common.words import count
+from gradaudit.common.words import count, duration
 from gradaudit.ops.checks import CHECKS
 from gradaudit.render.document import machines
 from gradaudit.render.table import Table, Unquoted, shorten
 from gradaudit.scan.decide import Decision
 from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.records import Engine, MarkerRow, Measurement, Results, Verdict
-from gradaudit.scan.report.wording import note
+from gradaudit.scan.report.notes import note
 from gradaudit.source.reasons import About
+from gradaudit.targets.records import Lift
 
 _FOLD_OVER = 40
 _CHECK_ORDER = {name: place for place, name in enumerate(CHECKS)}
@@ -27,7 +28,7 @@ def machine_labels(results: Results) -> dict[str, str]:
 
 def seconds(row: Measurement) -> str:
     if row.outcome is Outcome.TIMEOUT:
-        return f"> {row.worst:g}"
+        return f"about {duration(row.forecast).removesuffix(' s')}" if row.forecast else f"> {row.worst:.3g}"
     if row.outcome.as_expected and row.seconds:
         return f"{row.worst:.3f} xfail" if row.outcome is Outcome.XFAIL else f"{row.worst:.3f}"
     return f"{row.worst:.3f} unconfirmed" if row.cause is Cause.UNCONFIRMED and row.seconds else str(row.outcome)
@@ -36,7 +37,7 @@ def seconds(row: Measurement) -> str:
 def worst_of(marker: MarkerRow, evidence: Evidence, engine: Engine) -> Measurement | None:
     rows = filter(None, (evidence.worst(case, engine) for case in marker.covers))
     timed = [row for row in rows if row.outcome.as_expected or row.outcome is Outcome.TIMEOUT]
-    return max(timed, key=lambda row: row.worst, default=None)
+    return max(timed, key=lambda row: row.forecast or row.worst, default=None)
 
 
 class Tables:
@@ -73,29 +74,29 @@ class Tables:
         title = f"{count(len(rows), 'marker')} left alone"
         return Table(title, ["Verdict", "Place", "On", "Reason", "Why"], rows, folded=True)
 
-    def failures(self) -> Table:
-        failed = (row for row in self._results.cases if row.outcome.failed)
-        rows = [[row.id, Unquoted(row.engine), self._with_machine(row.outcome, row), row.message] for row in failed]
+    def failures(self, failed: Iterable[Measurement]) -> Table:
+        rows = [[row.plain, Unquoted(row.engine), self._with_machine(row.outcome, row), row.message] for row in failed]
         return Table("Failures", ["Case", "Checker", "Outcome", "Message"], rows)
 
     def empty_passes(self) -> Table:
         found = {}
-        for row in self._results.cases if self._results.target_kind.reporting.empty_passes else ():
+        watched = {test.id for test in self._results.tests if test.checks}  # whose sites tell more
+        rows = (row for row in self._results.cases if row.plain not in watched)
+        for row in rows if self._results.target_kind.reporting.empty_passes else ():
             if row.outcome is Outcome.PASS and row.full_checks == row.fast_checks == 0:
-                found[row.id] = Unquoted("no gradient check ran")
-            elif row.outcome is Outcome.PASS and row.zero_checks:
-                checks = count((row.full_checks or 0) + (row.fast_checks or 0), "check")
-                found[row.id] = Unquoted(f"the Jacobian was all zero in {row.zero_checks:,} of {checks}")
+                found[row.plain] = Unquoted("no gradient check ran")
+            elif row.outcome is Outcome.PASS and row.zero_checks == (row.full_checks or 0) + (row.fast_checks or 0) > 0:
+                found[row.plain] = Unquoted("the Jacobian was all zero in every check")
         return Table("Passes that may prove little", ["Case", "Why"], list(found.items()))
 
     def times(self) -> Iterator[Table]:
-        groups: dict[tuple[str, str, str, Engine], dict[str, Measurement]] = defaultdict(dict)
+        groups: dict[tuple[str, str, str, Engine, bool], dict[str, Measurement]] = defaultdict(dict)
         for row in self._results.cases:
             if worst := self._evidence.worst(row.id, row.engine):
-                groups[row.check, row.device, row.mode, row.engine][row.id] = worst
+                groups[row.check, row.device, row.mode, row.engine, row.lift is Lift.SKIPS][row.id] = worst
         known = {(c.op, c.check, c.device, c.dtype) for c in self._evidence.cases.values()}
         for key in sorted(groups, key=lambda key: (key[3] != "torch", _CHECK_ORDER.get(key[0], -1), key)):
-            check, device, mode, engine = key
+            check, device, mode, engine, unskipped = key
             rows = sorted(groups[key].values(), key=lambda row: row.op)
             used = {row.environment for row in rows}
             title = f"Seconds for {check or 'tests'} on {device}"
@@ -103,6 +104,8 @@ class Tables:
                 title += ", gradaudit's checker"
             elif mode:
                 title += f", {mode} mode"
+            if unskipped:
+                title += ", under markers for review"
             if len(used) == 1 < len(self._labels):
                 title += f", machine {self._labels[rows[0].environment]}"
             cells = {row.id: self._with_machine(seconds(row), row, len(used) > 1) for row in rows}
@@ -142,12 +145,14 @@ def _by_test(rows: list[Measurement], cells: dict[str, Unquoted]) -> tuple[list[
 
 
 def marker_list(results: Results) -> Table:
-    kinds = {"skip": "skip", "fast_mode": "fast-mode pin", "xfail": "expected failure"}
+    kinds = {"skip": "skip", "guard": "guard", "fast_mode": "fast-mode pin", "xfail": "expected failure"}
     abouts = {About.TIME: "time", About.MIXED: "time and more", About.OTHER: "other"}
     cases = {row.id: row for row in results.cases}
 
     def covered(marker: MarkerRow) -> str:
         rows = [cases[case] for case in marker.covers]
+        if marker.inert:
+            return "nothing"
         if not rows or not marker.gradients:
             return "no gradient check"
         checks = sorted({row.check for row in rows} - {""}, key=_CHECK_ORDER.__getitem__)

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from gradaudit.common.files import site_packages
+from gradaudit.targets.project import Project
 
 
 def modules_since(loaded: Collection[str]) -> dict[str, ModuleType]:
@@ -15,3 +16,11 @@ def modules_since(loaded: Collection[str]) -> dict[str, ModuleType]:
 def libraries_among(modules: Mapping[str, ModuleType]) -> list[str]:
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in modules.items()}
     return [name for name, file in files.items() if isinstance(file, str) and site_packages(Path(file))]
+
+
+def imported_since(loaded: Collection[str], project: Project) -> tuple[list[str], dict[str, str]]:
+    """Gives the new libraries, and the hashes of the project's own new files."""
+    new = modules_since(loaded)
+    libraries = libraries_among(new)
+    own = set(project.modules({name: new[name] for name in new.keys() - libraries}))
+    return libraries, project.hashes(own | project.extensions() if new else own)

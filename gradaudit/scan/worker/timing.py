@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,11 +11,12 @@ from gradaudit.check.intercept import intercept
 from gradaudit.common import clock
 from gradaudit.common.records import Cause, Ending, Environment, Outcome, storable
 from gradaudit.scan.records import Engine, Measurement, Run, unmeasured
-from gradaudit.scan.worker.alarm import Alarm, Paced
-from gradaudit.scan.worker.libraries import libraries_among, modules_since
+from gradaudit.scan.worker.alarm import Alarm
+from gradaudit.scan.worker.libraries import imported_since
+from gradaudit.scan.worker.pace import Pacer
 from gradaudit.targets.endings import ending_of
 from gradaudit.targets.interface import Target
-from gradaudit.targets.records import Case
+from gradaudit.targets.records import Case, Lift
 from gradaudit.workers.hardware import environment
 from gradaudit.workers.traces import tracing
 
@@ -54,26 +54,28 @@ def _load_cuda_libraries() -> None:
     torch.stack([output.sum() for output in outputs]).sum().backward()
 
 
-def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float, journal: Path) -> Run:
+def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: float, journal: Path, skims: bool) -> Run:
     loaded, alarm = set(sys.modules), Alarm()
+    pacer = Pacer(alarm, limit, skims=skims)
     with tracing(journal):
-        row = _time(target, case, engine, repeat, limit, alarm)
-    new = modules_since(loaded)
-    libraries = libraries_among(new)
-    own = set(target.project.modules({name: new[name] for name in new.keys() - libraries}))
-    sources = target.project.hashes(own | target.project.extensions() if new else own)
-    return Run(row, libraries, sources, alarm.uncharged)
+        row = _time(target, case, engine, repeat, limit, alarm, pacer)
+    is_void = pacer.has_skimmed and not pacer.is_hopeless and row.outcome is not Outcome.TIMEOUT
+    return Run(row, *imported_since(loaded, target.project), alarm.uncharged, is_void)
 
 
-def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float, alarm: Alarm) -> Measurement:
+def _time(
+    target: Target, case: Case, engine: Engine, repeat: int, limit: float, alarm: Alarm, pacer: Pacer
+) -> Measurement:
     """Times the case, and stops Python code at the limit. Native code is the parent's to kill."""
+    ours, unpinned = engine is Engine.GRADAUDIT, case.lift is Lift.FAST_MODE
     _synchronize()
-    with intercept(ours=engine is Engine.GRADAUDIT, pace=partial(Paced, forecast=alarm.forecast)) as counts:
+    with intercept(ours=ours, around=pacer, full_mode=unpinned and not ours) as counts:
         start = clock.now()
         try:
             try:
                 alarm.set(limit)
-                ending = target.run(case, repeat, alarm)
+                # The switch to our checker leaves a pin for review where it is.
+                ending = target.run(replace(case, lift=Lift.TIME) if unpinned and ours else case, repeat, alarm)
                 _synchronize()
             finally:
                 alarm.armed = False
@@ -81,8 +83,11 @@ def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float,
             ending = ending_of(error)
         seconds = round(clock.now() - start - alarm.uncharged, 6)
         clock.cancel_alarm()
+    forecast = None
     if alarm.may_have_caused(ending):
         ending, seconds = _device_fault() or Ending(Outcome.TIMEOUT), limit
+    elif pacer.is_hopeless and ending.cause is not Cause.WRONG_GRADIENT:
+        ending, seconds, forecast = Ending(Outcome.TIMEOUT), limit, round(seconds + pacer.owed, 3)
     elif ending.outcome is Outcome.PASS and counts.weakest:
         ending = Ending(Outcome.SKIPPED, f"passes only as strictly as fast mode: {counts.weakest}", Cause.UNSETTLED)
     return replace(
@@ -92,6 +97,7 @@ def _time(target: Target, case: Case, engine: Engine, repeat: int, limit: float,
         cause=ending.cause,
         message=storable(ending.message),
         seconds=(seconds,),
+        forecast=forecast,
         full_checks=counts.full,
         fast_checks=counts.fast,
         zero_checks=counts.zero,

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Ending
-from gradaudit.common.words import summarize
+from gradaudit.common.words import count, summarize
 from gradaudit.ops.checks import CHECKS
 from gradaudit.ops.grid import Grid
 from gradaudit.ops.samples import Call
@@ -24,7 +24,7 @@ from gradaudit.targets.database.origins import origins
 from gradaudit.targets.imports import Overlay
 from gradaudit.targets.interface import Meter, Target
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, Marker, State
+from gradaudit.targets.records import Case, Inventory, Lift, Marker, State, lift_of
 from gradaudit.workers.hardware import torch_release
 
 
@@ -50,6 +50,7 @@ class Database(Target, ABC):
         self.project = Project(home, Path.cwd(), overlay)
         if made_in and not any(map(self.project.owns, set(made_in))):
             self.project = Project(made_in[0], Path.cwd(), overlay)
+        self._lifts: dict[int, Lift | None] = {}
         self.markers = {name: [(m, self.about(m)) for m in self.find_markers(op)] for name, op in self.ops.items()}
 
     @abstractmethod
@@ -119,7 +120,22 @@ class Database(Target, ABC):
 
     def about(self, marker: DatabaseMarker) -> About:
         about = reasons.classify(self.reason(marker), named_slow=marker.named_slow)
-        return About.OTHER if marker.action == "xfail" else about
+        return About.OTHER if marker.action in ("xfail", "gradaudit") else about
+
+    def lift(self, marker: DatabaseMarker, about: About) -> Lift | None:
+        """Gives the level whose cases decide the marker, if any does."""
+        if marker.key not in self._lifts:
+            unclear = marker.action == "skip" and not marker.named_slow and reasons.may_be_time(self.reason(marker))
+            is_decided = about is About.TIME or marker.action == "fast_mode" or unclear
+            self._lifts[marker.key] = lift_of(about, pin=marker.action == "fast_mode") if is_decided else None
+        return self._lifts[marker.key]
+
+    def is_lifted(self, marker: DatabaseMarker, about: About, level: Lift) -> bool:
+        """A pin is decided without the cases under an unclear skip, so the skip is decided without the pin."""
+        own = self.lift(marker, about)
+        if own is Lift.SKIPS:
+            return level is Lift.SKIPS
+        return own is not None and level >= min(own, Lift.SKIPS)
 
     def on(self, case: Case) -> list[tuple[DatabaseMarker, About]]:
         return [(m, about) for m, about in self.markers[case.op] if self.covers(m, self.ops[case.op], case)]
@@ -139,17 +155,17 @@ class Database(Target, ABC):
                 on_ops[marker.key][name] = None
             for case in filter(self.worth_listing, self.cases(op, ())):
                 on = self.on(case)
-                # A case that is skipped for good, for another reason, is nothing that a patch could enable.
-                others = (marker for marker, about in on if marker.action == "skip" and about is not About.TIME)
-                barred = any(about is About.TIME for _, about in on) and any(map(self._extent.is_certain, others))
                 for marker, about in on:
-                    if not (barred and about is About.TIME):
+                    # A case that stays skipped for good is nothing that a patch could enable.
+                    level = self.lift(marker, about)
+                    staying = (m for m, a in on if level and m.action == "skip" and not self.is_lifted(m, a, level))
+                    if not any(map(self._extent.is_certain, staying)):
                         on_cases[marker.key][case.id] = case
             cases += filter(self.worth_listing, self.cases(op, dtypes))
         records = [
             self._record(marker, list(on_ops[key]), on_cases[key].values())
             for key, marker in places.items()
-            if marker.path and (on_cases[key] or self.about(marker) is not About.OTHER)
+            if marker.path and marker.action != "gradaudit" and (on_cases[key] or self.about(marker) is not About.OTHER)
         ]
         return Inventory(
             kind=self.kind,
@@ -158,6 +174,7 @@ class Database(Target, ABC):
             sources=self.project.hashes(self._extent.files | self.project.extensions()),
             cases=cases,
             markers=sorted(records, key=lambda record: record.key),
+            looked_at=f"Looked at {count(len(self.ops), 'op')}.",
         )
 
     @cached_property
@@ -174,10 +191,11 @@ class Database(Target, ABC):
 
     def _record(self, marker: DatabaseMarker, ops: list[str], cases: Collection[Case]) -> Marker:
         about = self.about(marker)
-        assert marker.path
+        lift = self.lift(marker, about)
+        assert marker.path and marker.action != "gradaudit"
         source = self.project.source(marker.path)
         axes: tuple[str, ...] = ()
-        if about is About.TIME and isinstance(marker.node, ast.Call):
+        if lift and isinstance(marker.node, ast.Call):
             axes = edit.axes(source, marker.node, self.arguments)
         origin = origins.get(id(marker.value))
         place = (
@@ -193,7 +211,8 @@ class Database(Target, ABC):
             about=about,
             covers={case.id: tuple(getattr(case, axis) for axis in axes) for case in cases},
             axes=axes,
-            obstacle=self._obstacle(marker) if about is About.TIME and cases else "",
+            obstacle=self._obstacle(marker) if lift and cases else "",
+            review=lift is not None and about is not About.TIME,
         )
 
     def _obstacle(self, marker: DatabaseMarker) -> str:
@@ -207,8 +226,7 @@ class Database(Target, ABC):
 
 
 def _state(on: list[tuple[DatabaseMarker, About]]) -> State:
-    xfail = any(marker.action == "xfail" for marker, _ in on)
-    if any(marker.action == "skip" for marker, _ in on):
-        return State("held", xfail)
-    weakened = any(marker.action == "fast_mode" and about is About.TIME for marker, about in on)
-    return State("weakened" if weakened else "runs", xfail)
+    actions = {marker.action for marker, _ in on}
+    return State(
+        "skip" in actions, pinned="fast_mode" in actions, xfail="xfail" in actions, ours="gradaudit" in actions
+    )

@@ -1,10 +1,11 @@
 """Edits markers as op databases write them: a `DecorateInfo(...)` call, inline or under a shared name."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from gradaudit.source.parsed import Edit, Node, Source, dotted, elements, keyword, module_name
+from gradaudit.source.parsed import Edit, Function, Node, Source, dotted, elements, keyword, last_name, module_name
 from gradaudit.source.removal import append_arguments, members, removable, remove
 from gradaudit.source.rewrite import Sources
 from gradaudit.targets.interface import Order
@@ -24,14 +25,30 @@ def edits(sources: Sources, orders: Iterable[Order], arguments: Mapping[str, str
             assert isinstance(node, ast.Call)
             found[marker.file] += _narrow(source, node, arguments, held)
             continue
+        if action == "switch":
+            found[marker.file].append(_switch(source, node))
+            continue
         name = shared_name(source, node)
-        users = [file for file, data in sources.files.items() if name and name.encode() in data]
+        users = [file for file, data in sources.files.items() if file.endswith(".py") and may_matter(name, data)]
         going = occurrences({file: sources[file] for file in (marker.file, *users)}, marker.file, node)
         for file, nodes in (going or {}).items():
             gone[file] += nodes
     for file, nodes in gone.items():
         found[file] += remove(sources[file], nodes)
     return found
+
+
+def may_matter(name: str | None, data: bytes) -> bool:
+    """Whether a file may use the marker of this name, or define a helper that takes markers in `*args`."""
+    return bool((name and name.encode() in data) or re.search(rb"\*\w*(?:mark|decor|skip|rest|args)\w*[,:)]", data))
+
+
+def _switch(source: Source, call: Node) -> Edit:
+    given = keyword(call, "action") if isinstance(call, ast.Call) else None
+    action = given.value if given else next(iter(getattr(call, "args", ())), None)
+    if not isinstance(action, ast.Constant):
+        raise SyntaxError("The action is not written out.")
+    return Edit(source.start(action), source.end(action), source.code(action).replace(str(action.value), "gradaudit"))
 
 
 def axes(source: Source, call: ast.Call, arguments: Mapping[str, str]) -> tuple[str, ...]:
@@ -83,7 +100,7 @@ def occurrences(sources: Mapping[str, Source], file: str, node: Node) -> dict[st
     home = sources[file]
     name = shared_name(home, node)
     if name is None:
-        return {file: [node]} if removable(home, node) else None
+        return {file: [node]} if _can_go(sources, home, node) else None
     definition = home.parents[node]
     assert isinstance(definition, ast.stmt)
     found: dict[str, list[Node]] = {file: [definition]}
@@ -103,8 +120,20 @@ def occurrences(sources: Mapping[str, Source], file: str, node: Node) -> dict[st
                     if alias.name in (name, "*"):
                         uses += [alias] if alias.name == name else []
                         uses += source.uses.get(alias.asname or name, [])
-        if not all(removable(source, use) for use in uses):
+        if not all(_can_go(sources, source, use) for use in uses):
             return None
         if uses:
             found.setdefault(path, []).extend(uses)
     return found
+
+
+def _can_go(sources: Mapping[str, Source], source: Source, node: Node) -> bool:
+    """Whether it stands in a list, or among the `*args` of a helper that the project defines."""
+    call = source.parents[node]
+    if not isinstance(call, ast.Call) or not isinstance(node, ast.expr) or node not in call.args:
+        return removable(source, node)
+    before = call.args[: call.args.index(node)]
+    definitions = (found for each in sources.values() for found in each.tree.body if isinstance(found, Function))
+    helpers = [found.args for found in definitions if found.name == last_name(call)]
+    is_counted = bool(helpers) and not any(isinstance(argument, ast.Starred) for argument in before)
+    return is_counted and all(args.vararg and len(before) >= len(args.posonlyargs + args.args) for args in helpers)

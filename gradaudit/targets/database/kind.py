@@ -13,7 +13,7 @@ from gradaudit.source.rewrite import Sources, rewrite
 from gradaudit.targets.database import edit
 from gradaudit.targets.database.aliases import ALIASES
 from gradaudit.targets.imports import enter_project
-from gradaudit.targets.interface import Kind, Order, Reporting
+from gradaudit.targets.interface import Kind, Order, Reporting, Routing
 from gradaudit.targets.records import Case, TargetSpec
 from gradaudit.targets.selection import Selection
 
@@ -46,7 +46,7 @@ class _OurOpInfos(Kind):
         empty_passes=False,  # samples include empty and constant ones on purpose
     )
     reuses_workers = True
-    has_switch_patch = False
+    has_switch_patch = True
     has_ops = True
     arguments = edit.OUR_ARGUMENTS
 
@@ -91,7 +91,7 @@ class _OurOpInfos(Kind):
         """Gives none, since logs name a case by its op, check, device and dtype."""
 
     def rewrite(
-        self, files: Mapping[str, bytes], orders: Iterable[Order], needed: Callable[[str, str], bool]
+        self, files: Mapping[str, bytes], orders: Iterable[Order], routing: Routing, needed: Callable[[str, str], bool]
     ) -> Changes:
         sources = Sources(files)
         return rewrite(sources, edit.edits(sources, orders, self.arguments), needed, self._optional(files))
@@ -108,7 +108,12 @@ class _TorchOpInfos(_OurOpInfos):
     reporting = replace(
         _OurOpInfos.reporting,
         after_failures="PyTorch's test files hold more skips than its wheel, so upstream may already know.",
+        switch_job=(
+            "To switch them, run PyTorch's slow-gradcheck job with --gradaudit. This shows it on the installed torch:",
+            "pytest --pyargs gradaudit.targets.database.torch_job --gradaudit -k {ops}",
+        ),
     )
+    has_switch_patch = False
     arguments = edit.TORCH_ARGUMENTS
 
     def loading(self, spec: TargetSpec, case: Case | None = None) -> DatabaseLoading:

@@ -23,7 +23,7 @@ _SWITCH = re.compile(r"active_if|skipIf|skipUnless")
 class DatabaseMarker:
     """One marker on one op."""
 
-    action: Literal["skip", "fast_mode", "xfail"]
+    action: Literal["skip", "fast_mode", "xfail", "gradaudit"]
     path: Path | None = None
     node: Node | None = None  # None where the source cannot be found
     text: str = ""
@@ -72,7 +72,8 @@ class Extent:
             if not self._ran_whole(path, branch):
                 return f"the code at {project.name(path)}:{branch.lineno} may give it to other ops on another machine"
         name = edit.shared_name(project.source(home), node)
-        sources = {project.name(path): source for path, source in self._sources(home, [name] if name else []).items()}
+        paths = (path for path in self.files if path == home or edit.may_matter(name, path.read_bytes()))
+        sources = {project.name(path): project.source(path) for path in {home, *paths}}
         if edit.occurrences(sources, project.name(home), node) is None:
             return "is used in a way that cannot be edited safely; put it directly in a list"
         return ""

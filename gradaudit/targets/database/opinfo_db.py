@@ -1,11 +1,13 @@
 """A list of our own OpInfos."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import product
 from typing import Any
 
 import torch
 
+from gradaudit.check.intercept import intercept
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Ending, Outcome
 from gradaudit.ops.checking import Unchecked, check_op, our_samples
@@ -86,12 +88,13 @@ class OpInfoDatabase(Database):
         pass
 
     def run(self, case: Case, repeat: int, meter: Meter) -> Ending:
-        staying = {marker.action: marker.text for marker, about in self.on(case) if about is not About.TIME}
+        staying = {m.action: m.text for m, about in self.on(case) if not self.is_lifted(m, about, case.lift)}
         if "skip" in staying:
             return Ending(Outcome.SKIPPED, staying["skip"])
-        op, fast = self.ops[case.op], case.mode == "fast"
+        op, fast = self.ops[case.op], "fast_mode" in staying
         try:
-            check_op(op, case.check, case.device, case.dtype, fast=fast, seed=CI_SEED + repeat)
+            with intercept(ours=True) if "gradaudit" in staying else nullcontext():
+                check_op(op, case.check, case.device, case.dtype, fast=fast, seed=CI_SEED + repeat)
         except Unchecked as why:
             return Ending(Outcome.SKIPPED, str(why))
         except Exception:

@@ -115,21 +115,17 @@ class TorchDatabase(Database):
             for check, dtype in product(TORCH_TESTS, [*DOUBLE_DTYPES, *low]):
                 skipped = "skip" in self._checkout_actions(op, check, device, dtype)
                 if dtype in supported and _has(op, check, low=dtype in low) and not skipped:
-                    if dtype in low or not self._stays_pinned(name):
-                        yield new_case(name, check, device, dtype, "full")
+                    yield new_case(name, check, device, dtype, "full")
                     if dtype not in low:
                         yield new_case(name, check, device, dtype, "fast", "-fast")
 
     def worth_listing(self, case: Case) -> bool:
-        """Leaves out fast mode, unless the op has no other or a time marker skips it."""
-        return case.mode == "full" or self._stays_pinned(case.op) or any(a is About.TIME for _, a in self.on(case))
-
-    def _stays_pinned(self, name: str) -> bool:
-        return any(marker.action == "fast_mode" and about is not About.TIME for marker, about in self.markers[name])
+        """Leaves out fast mode, unless a marker that a scan decides skips it."""
+        return case.mode == "full" or any(self.lift(marker, about) for marker, about in self.on(case))
 
     def covers(self, marker: DatabaseMarker, op: Any, case: Case) -> bool:
         if marker.value is op:
-            return case.mode == ("fast" if self._stays_pinned(case.op) else "full")
+            return case.mode == "full"
         info: Any = marker.value
         if not isinstance(info, internals.DecorateInfo):
             return True
@@ -148,7 +144,7 @@ class TorchDatabase(Database):
         original = self.ops[case.op]
         if case.dtype in LOW_DTYPES:
             return self._run_low_precision(original, case, repeat)
-        lifted = [marker.value for marker, about in self.markers[case.op] if about is About.TIME]
+        lifted = [marker.value for marker, about in self.markers[case.op] if self.is_lifted(marker, about, case.lift)]
         op = copy.copy(original)
         op.decorators = tuple(d for d in op.decorators if not any(d is value for value in lifted))
         if any(value is original for value in lifted):

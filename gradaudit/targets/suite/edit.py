@@ -7,34 +7,63 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from gradaudit.source.parsed import Edit, Node, Source, span
+from gradaudit.source.parsed import Edit, Function, Node, Source, keyword, span
 from gradaudit.source.reasons import About, classify
-from gradaudit.source.removal import reason_comment, remove
+from gradaudit.source.removal import append_arguments, members, reason_comment, remove
 from gradaudit.source.resolve import name_of
 from gradaudit.source.rewrite import Sources
-from gradaudit.targets.interface import Order
-from gradaudit.targets.suite.find import Function, function_of, param_of, scope_of, shares_line, statement_of
+from gradaudit.targets.interface import Order, Routing
+from gradaudit.targets.records import Marker
+from gradaudit.targets.suite.edit_guards import opened
+from gradaudit.targets.suite.find_guards import is_exit
+from gradaudit.targets.suite.marker import PIN, function_of, param_of, scope_of, shares_line, statement_of
 from gradaudit.targets.suite.parameters import add_marks, parameter_lists, unwrap
 
+CALL = "call"
 METHOD = "method"
 PARAMETER = "parameter "
 
 
-def edits(sources: Sources, orders: Iterable[Order]) -> dict[str, list[Edit]]:
+def edits(sources: Sources, orders: Iterable[Order], routing: Routing) -> dict[str, list[Edit]]:
     editors: dict[str, Editor] = {}
+
+    def editor_of(file: str) -> Editor:
+        return editors.setdefault(file, Editor(sources[file]))
+
     for marker, action, held in orders:
-        editor = editors.setdefault(marker.file, Editor(sources[marker.file]))
+        editor = editor_of(marker.file)
         node = editor.source.by_span[marker.span]
-        if action == "narrow":
-            editor.narrow(node, held)
+        if marker.calls:
+            calls, is_fast = marker.calls_to_edit(held.get(CALL, ()))
+            for call in calls:
+                editor_of(call.file).set(
+                    sources[call.file].by_span[call.span], _parameter(editor.source, node), is_fast
+                )
+            if is_fast:
+                editor.remove(node, marker)
         elif action == "switch":
-            editor.switch(node)
+            editor.switch(node, marker)
+        elif action == "narrow":
+            editor.narrow(node, held)
         else:
-            editor.remove(node)
-    return {file: editor.edits() for file, editor in editors.items()}
+            editor.remove(node, marker)
+    for file, line in routing.marked:
+        editor_of(file).route(line, to_ours=not routing.config)
+    return {file: found for file, editor in editors.items() if (found := editor.edits())}
 
 
-def calls_torch_directly(source: Source, pin: ast.keyword) -> bool:
+def _parameter(source: Source, default: Node) -> str:
+    """Names the parameter that has this default."""
+    arguments = source.parents[default]
+    if not isinstance(arguments, ast.arguments):
+        return PIN
+    earlier = (
+        name for name in (*arguments.args, *arguments.kwonlyargs) if span(default) > (name.lineno, name.col_offset)
+    )
+    return list(earlier)[-1].arg
+
+
+def _calls_torch_directly(source: Source, pin: ast.keyword) -> bool:
     """Whether the pin can simply go. A wrapper may default to fast mode, so there it becomes False."""
     call = source.parents[pin]
     return isinstance(call, ast.Call) and name_of(source, call).startswith("torch.autograd.")
@@ -47,6 +76,20 @@ def functions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function]
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
             yield from functions(node, f"{prefix}{node.name}.")
+
+
+def _flag_of(source: Source, guard: ast.If) -> list[Node]:
+    """Finds the assignment of a local name that only this guard reads."""
+    flag, function = getattr(guard.test, "operand", guard.test), scope_of(source, guard)
+    uses = [use for use in source.uses.get(getattr(flag, "id", ""), ()) if function in source.ancestors(use)]
+    others = [source.parents[use] for use in uses if use is not flag]
+    if (
+        len(others) == 1
+        and isinstance(others[0], ast.Assign)
+        and others[0].targets == [u for u in uses if u is not flag]
+    ):
+        return [others[0]]
+    return []
 
 
 @dataclass
@@ -67,15 +110,23 @@ class Editor:
         gone = remove(self.source, [node for node in self._gone if node not in bare], self._comment_stays)
         return [*gone, *chain.from_iterable(bare.values()), *params, *self._edits]
 
-    def remove(self, node: Node) -> None:
+    def remove(self, node: Node, marker: Marker) -> None:
+        if marker.action == "guard" and isinstance(node, ast.If):
+            self._gone += _flag_of(self.source, node)
+            if not is_exit(node):
+                self._edits += opened(self.source, node)
+                return
         self._edits += self._comment_after(node)
+        if marker.action == "fast_mode" and not isinstance(node, ast.keyword):
+            self._replace(node, "False")
+            return
         if (param := param_of(self.source, node)) and classify(self.source.comments(param)) is About.TIME:
             self._edits += [reason_comment(self.source, self.source.comment_owner(param)), *self._comment_after(param)]
         if isinstance(node, ast.keyword):
             statement = statement_of(self.source, node)
             self._edits.append(reason_comment(self.source, statement.lineno))
             self._edits += [*self._comment_after(statement, start=True), *self._comment_after(statement)]
-            if not calls_torch_directly(self.source, node):
+            if not _calls_torch_directly(self.source, node):
                 self._replace(node.value, "False")
                 self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))
                 return
@@ -105,12 +156,25 @@ class Editor:
                 element = parameter_lists(self.source, scope)[names][int(value)]
                 self._on_params.setdefault((element, "," in names), []).append(mark)
 
-    def switch(self, node: Node) -> None:
+    def set(self, call: Node, parameter: str, value: bool) -> None:
+        assert isinstance(call, ast.Call)
+        if rest := keyword(call, None):  # which may hold the parameter too
+            self._replace(rest.value, f'{{"{parameter}": {value}, **{self.source.code(rest.value)}}}')
+        elif members(call):
+            self._edits.append(append_arguments(self.source, call, [f"{parameter}={value}"]))
+        else:
+            self._edits.append(Edit(self.source.end(call) - 1, self.source.end(call) - 1, f"{parameter}={value}"))
+
+    def route(self, line: int, *, to_ours: bool) -> None:
+        function = next(node for node in self.source.parents if isinstance(node, Function) and node.lineno == line)
+        self._decorate(function, f"{self._pytest()}.mark.gradaudit{'' if to_ours else '(enabled=False)'}", [])
+
+    def switch(self, node: Node, marker: Marker) -> None:
         mark = f"{self._pytest()}.mark.gradaudit"
         parent = self.source.parents[node]
-        if isinstance(node, ast.keyword | ast.Raise | ast.If) or isinstance(parent, ast.Expr):
+        if isinstance(node, ast.keyword | ast.stmt) or isinstance(parent, ast.Expr):
             if function := function_of(self.source, node):
-                self.remove(node)
+                self.remove(node, marker)
                 self._decorate(function, mark, [])
             else:
                 self._replace(node, f"pytestmark = {mark}")

@@ -10,25 +10,19 @@ import pytest
 from gradaudit.common.errors import InputError
 from gradaudit.common.words import count
 from gradaudit.ops.opinfo import OpInfo
-from gradaudit.source.reasons import About, mentions_time
-from gradaudit.targets.records import Hint, Marker
-from gradaudit.targets.suite.find import PIN
+from gradaudit.targets.records import Hint
+from gradaudit.targets.suite.marker import MARK, PIN
+from gradaudit.targets.suite.scopes import tags
 from gradaudit.targets.suite.sources import SuiteSources
 
 
-def hints(sources: SuiteSources, tests: Collection[pytest.Item], markers: Collection[Marker]) -> Iterator[Hint]:
+def hints(sources: SuiteSources, tests: Collection[pytest.Item]) -> Iterator[Hint]:
     """Suggests other scans. `tests` are those that check gradients."""
-    pins = (m for m in markers if m.action == "fast_mode" and m.about is About.OTHER and m.covers)
-    if bare := sum(not pin.reason for pin in pins):
-        yield Hint(f"{count(bare, 'fast-mode pin')} with no reason. If that is for time:", slow_mark=PIN)
-    described = sources.conventions().descriptions
-    known = {marker.name.rpartition(".")[2] for _, marker in sources.markers}
-    for name, number in Counter(n for test in tests for n in {mark.name for mark in test.iter_markers()}).items():
-        if name not in known and mentions_time(described.get(name, "")):
-            sentence = (
-                f"{count(number, 'gradient test')} with a mark that may mean slow. If CI leaves them out for that:"
-            )
-            yield Hint(sentence, slow_mark=name)
+    markers = [[sources.markers[number][1] for number in tags(test)] for test in tests]
+    inert = Counter(name for found in markers for name in {m.name.removeprefix(MARK) for m in found if m.inert})
+    for name, number in sorted(inert.items()):
+        sentence = f"Nothing here leaves out the mark {name}, on {count(number, 'gradient test')}. If your CI does:"
+        yield Hint(sentence, slow_mark=name)
     for database in dict.fromkeys(filter(None, map(_database, tests))):
         yield Hint("These tests come from an op database. For its own markers:", target=database)
 

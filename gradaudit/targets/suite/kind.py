@@ -4,23 +4,28 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from gradaudit.common.errors import InputError
 from gradaudit.common.words import summarize
 from gradaudit.source.patch import Change, Changes
 from gradaudit.source.rewrite import Sources, rewrite
 from gradaudit.source.users import Users
 from gradaudit.targets.imports import enter_project
-from gradaudit.targets.interface import Kind, Order, Reporting, Target
+from gradaudit.targets.interface import Kind, Order, Reporting, Routing, Target
 from gradaudit.targets.records import Case, TargetSpec
 from gradaudit.targets.selection import Selection
 from gradaudit.targets.suite import edit
+from gradaudit.targets.suite.addopts import with_option
 from gradaudit.targets.suite.cases import case_id
+
+_SWITCH = "--gradaudit"
 
 
 @dataclass(frozen=True)
 class SuiteLoading:
     spec: TargetSpec
-    lifted: bool  # without its time markers
+    lifted: bool  # without the markers that a scan may lift
     patch: tuple[tuple[str, Change], ...] = ()
 
     def load(self, serve: Callable[[Target], NoReturn]) -> NoReturn:
@@ -32,17 +37,14 @@ class SuiteLoading:
 class _Suites(Kind):
     name = "suite"
     reporting = Reporting(
-        scope=(
-            "The verdicts cover the tests that pytest collected here, on {devices}, and no others. "
-            "A mark counts as holding its tests back, wherever and whether CI acts on it."
-        ),
-        after_no_marker="If a mark of yours means slow, name it with --slow-mark.",
+        scope=("The verdicts cover the tests that pytest collected here, on {devices}, and no others."),
         still_fast="{count:,} of those ask for fast mode; `pytest --gradaudit` checks them in full.",
         times_in_terminal=False,
         empty_passes=True,
     )
     reuses_workers = False  # tests leave state behind
     has_switch_patch = True
+    routes_tests = True
     has_ops = False
 
     def accepts(self, spec: TargetSpec) -> bool:
@@ -68,7 +70,10 @@ class _Suites(Kind):
         return SuiteLoading(spec, lifted=True)
 
     def ordinary_loading(self, spec: TargetSpec, patch: Changes) -> SuiteLoading:
-        return SuiteLoading(spec, lifted=False, patch=tuple(patch.items()))
+        """pytest reads its configuration from the disk, so the option that a patch adds there is passed to it."""
+        code = {file: change for file, change in patch.items() if file.endswith(".py")}
+        switched = spec if len(code) == len(patch) else replace(spec, pytest_args=(*spec.pytest_args, _SWITCH))
+        return SuiteLoading(switched, lifted=False, patch=tuple(code.items()))
 
     def default_ci_devices(self, cases: Collection[Case]) -> tuple[str, ...]:
         return tuple(sorted({case.device for case in cases})) or ("cpu",)
@@ -84,10 +89,14 @@ class _Suites(Kind):
         return case.op
 
     def rewrite(
-        self, files: Mapping[str, bytes], orders: Iterable[Order], needed: Callable[[str, str], bool]
+        self, files: Mapping[str, bytes], orders: Iterable[Order], routing: Routing, needed: Callable[[str, str], bool]
     ) -> Changes:
         sources = Sources(files)
-        return rewrite(sources, edit.edits(sources, orders), needed, optional=files)
+        changes = rewrite(sources, edit.edits(sources, orders, routing), needed, optional=files)
+        if config := routing.config:
+            old = files.get(config, b"")
+            changes[config] = Change(old, with_option(config, old, _SWITCH), creates=config not in files)
+        return changes
 
     def describe_held(self, held: Mapping[str, list[str]], cases: Sequence[str]) -> str:
         return summarize([case.rpartition("::")[2] for case in cases])

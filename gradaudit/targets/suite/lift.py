@@ -1,36 +1,61 @@
-"""A file's code as the scan runs it: each marker tagged, and the time markers gone.
+"""A file's code as the scan runs it: each marker tagged, and those that it may lift taken out or made switchable.
 
-Nothing has to know what acts on a marker, a conftest or `-m` or a workflow, because the marker is not there.
+Nothing has to know what acts on a mark, a conftest or `-m` or a workflow, because the mark is not there.
 """
 
 import ast
 import os
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gradaudit.source.parsed import Source, Span, span
-from gradaudit.source.reasons import About
-from gradaudit.targets.suite.edit import calls_torch_directly
-from gradaudit.targets.suite.find import SuiteMarker
+from gradaudit.source.parsed import Node, Source, Span, span
+from gradaudit.targets.records import Lift
+from gradaudit.targets.suite.find_guards import is_exit
+from gradaudit.targets.suite.marker import SuiteMarker
 
 TAG = "gradaudit_marker"
 OBSERVER = "_@gradaudit"  # the name by which tagged code knows its `Observer`; no source can spell it
 
 
+class _Switch:
+    """Stands for `True` in a pin. A default is evaluated once, so the answer is given each time that it is read."""
+
+    def __init__(self, read: Callable[[], bool]) -> None:
+        self._read = read
+
+    def __bool__(self) -> bool:
+        return self._read()
+
+    def __eq__(self, other: object) -> bool:
+        return self._read() == other
+
+    def __hash__(self) -> int:
+        return hash(True)
+
+    def __repr__(self) -> str:
+        return "True"  # as it would stand in a test's id
+
+
 class Observer:
-    """Notes what the lifted markers would have done. Each goes by its number."""
+    """Lifts the markers inside functions, and notes what the markers would have done. Each goes by its number."""
 
     def __init__(self, config: object) -> None:
-        self.reached: set[int] = set()  # the pins whose calls have run, and the `if`s that would have skipped
+        self.lift = Lift.NOTHING
+        self.acted: set[int] = set()  # the pins that were read, and the `if`s that would have held something back
         self.dormant: set[int] = set()  # the skips whose conditions are false here
         self._condition_names = {"os": os, "sys": sys, "platform": platform, "config": config}
 
-    def reach(self, number: int, options: dict[str, bool]) -> dict[str, bool]:
-        self.reached.add(number)
-        return options
+    def holds(self, number: int, lifted_at: int, condition: object) -> bool:
+        if not condition:
+            return False
+        self.acted.add(number)
+        return self.lift < lifted_at
+
+    def pin(self, number: int, lifted_at: int, value: object) -> object:
+        return _Switch(lambda: self.holds(number, lifted_at, True)) if value is True else value
 
     def sleep(self, number: int) -> None:
         self.dormant.add(number)
@@ -82,18 +107,15 @@ class _Tagger(ast.NodeTransformer):
     def __init__(self, source: Source, markers: Mapping[int, SuiteMarker], lift: bool) -> None:
         self.source, self.lift = source, lift
         self.at: dict[tuple[type, Span], tuple[int, SuiteMarker]] = {
-            (type(marker.node), span(marker.node)): (number, marker)
-            for number, marker in markers.items()
-            if marker.in_test
+            (type(marker.node), span(marker.node)): (number, marker) for number, marker in markers.items()
         }
         self.for_function: list[ast.expr] = []
         self.for_module: list[ast.expr] = []
         self.depth = 0
 
     def visit(self, node: ast.AST) -> object:
-        if isinstance(node, ast.expr | ast.keyword | ast.Raise | ast.If) and (
-            hit := self.at.get((type(node), span(node)))
-        ):
+        if isinstance(node, Node) and (hit := self.at.get((type(node), span(node)))):
+            self.generic_visit(node)
             return self._marker(node, *hit)
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             return self.generic_visit(node)
@@ -105,27 +127,42 @@ class _Tagger(ast.NodeTransformer):
             self.for_function = []
         return node
 
-    def _marker(self, node: ast.expr | ast.keyword | ast.Raise | ast.If, number: int, marker: SuiteMarker) -> object:
+    def _marker(self, node: Node, number: int, marker: SuiteMarker) -> object:
         tag = _expression(f"__import__('pytest').mark.{TAG}({number})", node)
-        lifted = self.lift and marker.about is About.TIME
-        if marker.form in ("module", "body", "pin"):
-            (self.for_module if marker.form == "module" else self.for_function).append(tag)
-            if not lifted:
-                return node
-            if isinstance(marker.node, ast.keyword):
-                options = {} if calls_torch_directly(self.source, marker.node) else {"fast_mode": False}
-                return ast.keyword(None, _observe("reach", node, ast.Constant(number), _expression(str(options), node)))
-            if isinstance(node, ast.If) and marker.form == "module":
+        lift = marker.lift if self.lift else None
+        if marker.form in ("body", "guard", "pin"):
+            self.for_function += [tag] if marker.in_test else []
+            return _switchable(node, marker, ast.Constant(number), ast.Constant(int(lift))) if lift else node
+        if marker.form == "module":
+            self.for_module.append(tag)
+            if lift and isinstance(node, ast.If):
                 return ast.If(node.test, [ast.Pass()], [ast.Expr(_observe("sleep", node, ast.Constant(number)))])
-            if isinstance(node, ast.If):
-                return ast.If(
-                    node.test, [ast.Expr(_observe("reach", node, ast.Constant(number), ast.Dict([], [])))], []
-                )
-            return ast.Pass() if isinstance(node, ast.Raise) else ast.Constant(None)
+            return node if not lift else ast.Pass() if isinstance(node, ast.Raise) else ast.Constant(None)
         assert isinstance(node, ast.expr)
-        if lifted and marker.has_condition:
+        if lift and marker.has_condition:
             return _observe("try_skip", node, node, ast.Constant(number), tag, _expression("globals()", node))
-        if lifted:
+        if lift:
             return tag
         alone = isinstance(self.source.parents[marker.node], ast.keyword | ast.Assign)
         return ast.List([node, tag], ast.Load()) if alone else [node, tag]
+
+
+def _switchable(node: Node, marker: SuiteMarker, *which: ast.expr) -> ast.AST:
+    """Has a marker within a function ask the observer, each time, whether it is to act."""
+
+    def holds(condition: ast.expr) -> ast.expr:
+        return _observe("holds", node, *which, condition)
+
+    if isinstance(node, ast.keyword):
+        node.value = _observe("pin", node, *which, node.value)
+    elif isinstance(node, ast.If) and marker.form == "guard" and not is_exit(node):
+        node.test = ast.UnaryOp(ast.Not(), holds(ast.UnaryOp(ast.Not(), node.test)))
+    elif isinstance(node, ast.If):
+        node.test = holds(node.test)
+    elif isinstance(node, ast.stmt):
+        return ast.copy_location(ast.If(holds(ast.Constant(True)), [node], []), node)
+    elif isinstance(node, ast.expr) and marker.form == "pin":
+        return _observe("pin", node, *which, node)
+    elif isinstance(node, ast.expr):
+        return ast.copy_location(ast.BoolOp(ast.And(), [holds(ast.Constant(True)), node]), node)
+    return node

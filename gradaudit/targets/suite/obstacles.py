@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -14,15 +14,15 @@ from types import ModuleType
 import pytest
 
 from gradaudit.source.branches import branch_of, branches_using
-from gradaudit.source.parsed import Node, Source
+from gradaudit.source.parsed import Function, Node, Source
 from gradaudit.source.removal import removable
 from gradaudit.source.users import exports
-from gradaudit.targets.suite.find import Function, SuiteMarker, function_of, qualified_name
+from gradaudit.targets.suite.marker import SuiteMarker, function_of, qualified_name
 from gradaudit.targets.suite.sources import SuiteSources
 
 
 class Obstacles:
-    def __init__(self, sources: SuiteSources, items: dict[str, pytest.Item]) -> None:
+    def __init__(self, sources: SuiteSources, items: Mapping[str, pytest.Item]) -> None:
         self._sources, self._project, self._items = sources, sources.project, items
 
     def of(self, number: int) -> str:
@@ -30,7 +30,7 @@ class Obstacles:
         source = self._project.source(path)
         if number in self._sources.observer.dormant:
             return "does not skip here; scan in the environment that it is meant for"
-        if not removable(source, marker.node):
+        if marker.form != "pin" and not removable(source, marker.node):
             return "is written in a way that cannot be edited safely"
         if path not in self._seen:
             return "its own file was not collected; scan a path that includes it"
@@ -40,7 +40,8 @@ class Obstacles:
         if place := next(self._unrun(source, path, marker, carriers), None):
             return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.
-        if not marker.is_mark and isinstance(marker.scope, Function) and self._is_referred_to(marker.scope.name):
+        in_body = marker.in_test and not marker.is_mark
+        if in_body and isinstance(marker.scope, Function) and self._is_referred_to(marker.scope.name):
             return f"other code uses {marker.scope.name}, and would change too"
         return ""
 

@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Callable, Iterator
 
-from gradaudit.source.parsed import Edit, Node, Source, elements, keyword
+from gradaudit.source.parsed import Edit, Function, Node, Source, elements, keyword
 from gradaudit.source.removal import append_arguments
 from gradaudit.source.resolve import name_of
-from gradaudit.targets.suite.find import Function, scope_of
+from gradaudit.targets.suite.marker import scope_of
 
 
 def parameter_lists(source: Source, function: Function) -> dict[str, list[ast.expr]]:

@@ -7,22 +7,35 @@ the run confirms.
 import inspect
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import pytest
+
+from gradaudit.targets.suite.pytest_internals import fixture_functions
 
 _CHECKER = re.compile(r"grad_?check|check_grads|GradAndGradgradChecks|_check_helper", re.IGNORECASE)
 _FOREIGN = {*sys.stdlib_module_names, "torch", "numpy", "scipy", "pytest", "_pytest", "hypothesis", "sympy"} - {"test"}
 
 
 class Reach:
-    def __init__(self) -> None:
+    def __init__(self, is_goal: Callable[[FunctionType], bool] | None = None) -> None:
+        """Without `is_goal`, looks for a gradient checker."""
+        self._is_goal = is_goal or _is_checker
         self._barren: dict[tuple[int, type | None], object] = {}  # holds each value, so its id is not reused
         self._fruitful: dict[tuple[int, type | None], object] = {}
 
-    def checks_gradients(self, value: object, cls: type | None = None) -> bool:
-        """Whether the value may lead to a checker. Attributes of `self` are looked up in `cls`."""
+    def from_test(self, item: pytest.Item) -> bool:
+        if not isinstance(item, pytest.Function):
+            return False
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        used = [*fixture_functions(item), *filter(callable, parameters)]
+        return self.from_value(item.function, item.cls) or any(map(self.from_value, used))
+
+    def from_value(self, value: object, cls: type | None = None) -> bool:
+        """Whether the value may lead to the goal. Attributes of `self` are looked up in `cls`."""
         seen: dict[tuple[int, type | None], object] = {}
         pending = [(value, cls)]
         while pending:
@@ -31,7 +44,7 @@ class Reach:
             if key in seen or key in self._barren:
                 continue
             seen[key] = current
-            if key in self._fruitful or _is_checker(current):
+            if key in self._fruitful or (type(current) is FunctionType and self._is_goal(current)):
                 self._fruitful[id(value), cls] = value
                 return True
             pending += _leads(current, owner)
@@ -39,9 +52,7 @@ class Reach:
         return False
 
 
-def _is_checker(value: object) -> bool:
-    if type(value) is not FunctionType:
-        return False
+def _is_checker(value: FunctionType) -> bool:
     if _CHECKER.search(value.__name__) and not value.__name__.startswith("test"):  # a test's name proves nothing
         return True
     # A local import, or a method of an object that we cannot see, shows only among the names in the code.

@@ -3,23 +3,24 @@
 import ast
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pytest
 
 from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.common.words import summarize
-from gradaudit.source.parsed import Source, span
+from gradaudit.source.parsed import Function, Source, span
 from gradaudit.source.reasons import About
 from gradaudit.targets.records import Marker
-from gradaudit.targets.suite.edit import METHOD, PARAMETER, functions
-from gradaudit.targets.suite.find import Function, SuiteMarker, qualified_name
+from gradaudit.targets.suite.edit import CALL, METHOD, PARAMETER, functions
 from gradaudit.targets.suite.lift import TAG
+from gradaudit.targets.suite.marker import SuiteMarker, qualified_name
 from gradaudit.targets.suite.obstacles import Obstacles
 from gradaudit.targets.suite.parameters import is_param, parameter_lists
-from gradaudit.targets.suite.pytest_internals import fixture_functions
 from gradaudit.targets.suite.reach import Reach
+from gradaudit.targets.suite.shared import Callers, Shared
+from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 
 _PARAMETER_SET = type(pytest.param())
@@ -30,55 +31,71 @@ def tags(item: pytest.Item) -> set[int]:
 
 
 class MarkerScopes:
-    def __init__(self, sources: SuiteSources, items: dict[str, pytest.Item]) -> None:
+    def __init__(self, sources: SuiteSources, sites: Sites, items: Mapping[str, pytest.Item]) -> None:
         self._sources, self._project, self._items = sources, sources.project, items
         self._obstacles = Obstacles(sources, items)
         reach = Reach()
-        self.gradient_tests = {case for case, item in items.items() if _checks_gradients(reach, item)}
+        self.gradient_tests = {case: item for case, item in items.items() if reach.from_test(item)}
         self.held_elsewhere: dict[str, Ending] = {}
         self._held: dict[int, list[str]] = defaultdict(list)
         self._on = {case: tags(item) for case, item in items.items()}
         for case, numbers in self._on.items():
             for number in numbers:
                 self._held[number].append(case)
-        self._gradients = {n for n, cases in self._held.items() if not self.gradient_tests.isdisjoint(cases)}
+        self._callers: dict[int, Callers] = {}
+        shared = Shared(sources, sites, self.gradient_tests)
+        for number, (path, marker) in enumerate(sources.markers):
+            if marker.is_default:
+                self._callers[number] = shared.callers(marker)
+                self._held[number] = list(self._callers[number].groups)
+            elif not marker.in_test and not marker.skips:
+                self._held[number] = shared.cases(path, marker.scope)
+        self._gradients = {n for n, cases in self._held.items() if not self.gradient_tests.keys().isdisjoint(cases)}
 
     def markers(self) -> Iterator[Marker]:
         for number, (path, marker) in enumerate(self._sources.markers):
-            if number in self._gradients or marker.about is not About.OTHER:
+            if number in self._gradients or (marker.about is not About.OTHER and not marker.inert):
                 yield self._record(number, path, marker)
 
     def _record(self, number: int, path: Path, marker: SuiteMarker) -> Marker:
         source = self._project.source(path)
-        cases = self._held[number]
-        candidate = marker.about is About.TIME and number in self._gradients
-        if candidate:
+        cases, callers = self._held[number], self._callers.get(number)
+        axes, obstacle = {}, ""
+        if marker.lift and number in self._gradients:
             cases = [case for case in cases if not self._stays_skipped(case, marker)]
-        axes = self._axes(source, path, marker, cases) if candidate else {}
+            axes = {CALL: [callers.groups[c] for c in cases]} if callers else self._axes(source, path, marker, cases)
+            obstacle = marker.obstacle or (callers.obstacle if callers else self._obstacles.of(number))
         return Marker(
             file=self._project.name(path),
             line=marker.node.lineno,
             span=span(marker.node),
-            action="fast_mode" if marker.form == "pin" else "skip",
+            action="fast_mode" if marker.form == "pin" else "guard" if marker.form == "guard" else "skip",
             subject=self._subject(source, marker, cases),
             reason=marker.reason,
             about=marker.about,
             covers={case: tuple(values[index] for values in axes.values()) for index, case in enumerate(cases)},
             axes=tuple(axes),
             joint_axes=False,
-            gradients=not self.gradient_tests.isdisjoint(cases),
-            obstacle=self._obstacles.of(number) if candidate else "",
+            gradients=not self.gradient_tests.keys().isdisjoint(cases),
+            obstacle=obstacle,
+            review=marker.review,
+            inert=marker.inert,
+            gated=marker.is_gated,
+            shared=not marker.in_test,
+            calls=callers.calls if callers else (),
         )
 
     def _stays_skipped(self, case: str, marker: SuiteMarker) -> bool:
-        """Whether a marker that no patch touches makes this one's removal pointless for the test."""
+        """Whether a marker that the same patch leaves makes this one's removal pointless for the test."""
+        assert marker.lift
         for number in self._on[case]:
             path, other = self._sources.markers[number]
-            if other.form == "pin" or (other.about is About.TIME and number in self._gradients):
+            is_decided = other.lift and number in self._gradients
+            if not other.skips or other.inert or (is_decided and other.lift and other.lift <= marker.lift):
                 continue
             if other.always or (other.is_mark and other.name == marker.name and "skip" not in other.name):
                 return True
-            if other.about is About.TIME:  # lifted for the scan, but it will stay
+            if not is_decided and (other.deselected or (other.lift and not other.is_gated)):
                 why = f"{self._project.name(path)}:{other.node.lineno} holds it too"
                 self.held_elsewhere[case] = Ending(Outcome.NOT_RUN, why, Cause.HELD_ELSEWHERE)
         return False
@@ -102,14 +119,6 @@ class MarkerScopes:
             PARAMETER + names: [_parameter_index(source, item, names, written) for item in items]
             for names, written in lists.items()
         }
-
-
-def _checks_gradients(reach: Reach, item: pytest.Item) -> bool:
-    if not isinstance(item, pytest.Function):
-        return False
-    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    used = [*fixture_functions(item), *filter(callable, parameters)]
-    return reach.checks_gradients(item.function, item.cls) or any(map(reach.checks_gradients, used))
 
 
 def _definition(item: pytest.Item, path: Path) -> str:

@@ -1,6 +1,5 @@
 """A pytest session that collects a suite, then stays open to run single tests on request."""
 
-import ast
 import math
 import os
 import random
@@ -16,30 +15,31 @@ from typing import Any, NoReturn
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
-from gradaudit.common.words import summarize
-from gradaudit.source.reasons import About, names_a_gpu
+from gradaudit.source.parsed import span
+from gradaudit.source.reasons import names_a_gpu
 from gradaudit.targets.endings import ending_of
 from gradaudit.targets.imports import Hook, Overlay
 from gradaudit.targets.interface import Meter, Target
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, Rehearsed, State, TargetSpec
+from gradaudit.targets.records import Case, Inventory, Lift, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.suite.capture import ForkedCapture
 from gradaudit.targets.suite.cases import case_id
 from gradaudit.targets.suite.ci_jobs import mark_expressions
 from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
-from gradaudit.targets.suite.hints import hints, require_marks
-from gradaudit.targets.suite.kind import SUITE
+from gradaudit.targets.suite.inventory import Collected
 from gradaudit.targets.suite.lift import OBSERVER, TAG
 from gradaudit.targets.suite.process_state import differences, module_state, settings
 from gradaudit.targets.suite.pytest_internals import is_skipped, selects_any, tear_down, unittest_errors
-from gradaudit.targets.suite.scopes import MarkerScopes, tags
+from gradaudit.targets.suite.scopes import tags
+from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
-from gradaudit.workers.hardware import torch_release
+from gradaudit.targets.suite.watching import watch
 from gradaudit.workers.process import SCRATCH
 
 # Plugins that would start processes of their own, or change a test's time.
@@ -81,7 +81,8 @@ class Suite:
         home = Path(self._spec.name).resolve()
         project = Project(home if home.is_dir() else home.parent, early_config.rootpath.resolve(), self._overlay)
         self.project = project
-        self._sources = SuiteSources(project, self._overlay, early_config, self._spec.slow_marks, self._lifted)
+        self._sources = SuiteSources(project, early_config, self._spec, lift=self._lifted)
+        self._sites = Sites(self._sources.modules)
         early_config.addinivalue_line("markers", f"{TAG}(number): ties a test to a marker during a scan")
         Hook(self._sources.code, names={OBSERVER: self._sources.observer}).install()
         yield
@@ -146,47 +147,31 @@ class Suite:
         return Ending(Outcome.SKIPPED, reason, Cause.SKIPS_WITHOUT_GPU if for_a_gpu else None)
 
     def inventory(self, dtypes: tuple[str, ...]) -> Inventory:
-        if not self._items:
-            why = f" {summarize(self._problems, most=1)}" if self._problems else ""
-            raise InputError(f"pytest collected no tests from {self._spec.label}.{why}")
-        require_marks(self._sources, self._spec.slow_marks)
-        scopes = MarkerScopes(self._sources, self._items)
-        markers = sorted(scopes.markers(), key=lambda marker: marker.key)
-        listed = scopes.gradient_tests.union(*(marker.covers for marker in markers))
-        items = {case: item for case, item in self._items.items() if case in listed}
-        deselected = Ending(Outcome.NOT_RUN, "deselected by pytest's options", Cause.DESELECTED)
-        left_out = {case: deselected for case in items if items[case] not in self._selected}
-        project = self.project
-        return Inventory(
-            kind=SUITE.name,
-            torch=torch_release(),
-            root=str(project.root),
-            sources=project.hashes(
-                {*project.modules(), *project.extensions(), *(path for path, _ in self._sources.markers)}
-            ),
-            cases=[self._case(case, item) for case, item in items.items()],
-            markers=markers,
-            unavailable=left_out | scopes.held_elsewhere,
-            problems=tuple(self._problems),
-            hints=tuple(hints(self._sources, [items[case] for case in sorted(scopes.gradient_tests)], markers)),
-        )
-
-    def _case(self, case: str, item: pytest.Item) -> Case:
-        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        numbers = [n for value in values for n in (value if isinstance(value, tuple | list) else [value])]
-        weight = sum(math.log(n) for n in numbers if type(n) is int and n > 0)
-        return Case(id=case, op=item.nodeid, check="", device=self._device, dtype="", mode="", weight=weight)
+        return Collected(
+            spec=self._spec,
+            config=self._session.config,
+            sources=self._sources,
+            sites=self._sites,
+            device=self._device,
+            items=self._items,
+            selected=self._selected,
+            running=set(self._running),
+            problems=self._problems,
+        ).inventory()
 
     def states(self) -> dict[str, State]:
         return {case: self._state(item) for case, item in self._items.items()}
 
     def _state(self, item: pytest.Item) -> State:
-        found = [self._sources.markers[number][1] for number in tags(item)]
-        pins = [marker.form == "pin" for marker in found if marker.about is About.TIME or marker.always]
+        markers = (self._sources.markers[number][1] for number in tags(item))
         marks = {mark.name for mark in item.iter_markers()}
         skipped = "skip" in marks or getattr(getattr(item, "obj", None), "__unittest_skip__", False)
-        held = item not in self._selected or skipped or not all(pins)
-        return State("held" if held else "weakened" if pins else "runs", "xfail" in marks, "gradaudit" in marks)
+        return State(
+            held=item not in self._selected or skipped or self._is_held(item),
+            pinned=any(marker.form == "pin" and marker.lift is Lift.TIME for marker in markers),
+            xfail="xfail" in marks,
+            ours="gradaudit" in marks,
+        )
 
     def warm(self) -> None:
         """Uses what imports on first use, which would look like a test's own start-up."""
@@ -198,22 +183,32 @@ class Suite:
                 reseed(repeat)
         if isinstance(self._ci_seed, int):
             self._session.config.option.randomly_seed = self._ci_seed + repeat
-        item, reached = self._items[case.id], self._sources.observer.reached
-        reached.clear()
+        item, observer = self._items[case_id(case.op, self._device)], self._sources.observer
+        observer.lift, observer.acted = case.lift, set()
         self._fixtures.meter, self._fixtures.timed = meter, item
         self._own_timeout, start = math.inf, clock.now()
         self._execute(item, following=None)
         if clock.now() - start > self._own_timeout:
             self._endings.append(Ending(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
-        for number in sorted(tags(item) - reached):
-            marker = self._sources.markers[number][1]
-            if marker.about is About.TIME and (
-                marker.form == "pin" or (marker.form == "body" and isinstance(marker.node, ast.If))
-            ):
-                self._endings.append(
-                    Ending(Outcome.SKIPPED, f"the marker at line {marker.node.lineno} did not act here")
-                )
+        pins = {n: m for n in sorted(tags(item)) if (m := self._sources.markers[n][1]).form == "pin"}
+        idle = [pin for number, pin in pins.items() if pin.lift is case.lift and number not in observer.acted]
+        # A pin for review may stand in a branch that only the test's other cases take.
+        if idle and (case.lift is Lift.TIME or observer.acted.isdisjoint(pins)):
+            self._endings.append(Ending(Outcome.SKIPPED, f"the marker at line {idle[0].node.lineno} did not act here"))
         return self._ending()
+
+    def watch(self, test: Watched, following: str | None, *, audits: bool) -> Watched:
+        item, observer = self._items[test.id], self._sources.observer
+        observer.lift, observer.acted = test.lift, set()
+        tear_down(self._session, item)
+
+        def run() -> Ending:
+            self._execute(item, self._items[following] if following else None)
+            return self._ending()
+
+        seen = watch(test, item, self._sites, run, audits=audits)
+        markers = (self._sources.markers[number] for number in sorted(observer.acted))
+        return structs.replace(seen, acted=tuple((self.project.name(path), span(m.node)) for path, m in markers))
 
     def schedule(self) -> list[list[str]]:
         files = groupby(self._running, key=lambda item: item.path)
@@ -258,9 +253,8 @@ class Suite:
 
     def _is_held(self, item: pytest.Item) -> bool:
         """Whether a marker holds it back that CI may act on, though pytest here would not."""
-        markers = (self._sources.markers[number][1] for number in tags(item))
-        skips = [marker for marker in markers if marker.form != "pin"]
-        return any(m.about is About.TIME or (m.about is About.MIXED and not m.has_condition) for m in skips)
+        markers = (self._sources.markers[number][1] for number in tags(item) - self._sources.observer.dormant)
+        return any(marker.always or marker.deselected or (marker.lift and not marker.is_gated) for marker in markers)
 
     def _execute(self, item: pytest.Item, following: pytest.Item | None) -> None:
         self._capture.claim()

@@ -1,69 +1,50 @@
 """Reads a suite's files as they are imported, and serves them with their markers tagged or lifted."""
 
 import fnmatch
+import os
 import re
-import sys
+import shlex
+from functools import cached_property
 from pathlib import Path
 from types import CodeType
 
 import pytest
 
 from gradaudit.source.parsed import Source
-from gradaudit.source.resolve import Resolver
-from gradaudit.targets.imports import Overlay
 from gradaudit.targets.project import Project
-from gradaudit.targets.suite.find import Conventions, Finder, SuiteMarker
+from gradaudit.targets.records import TargetSpec
+from gradaudit.targets.suite import ci_jobs
+from gradaudit.targets.suite.discovery import is_test_file, serves_tests
+from gradaudit.targets.suite.find import Finder, with_docstring
+from gradaudit.targets.suite.find_guards import guards
+from gradaudit.targets.suite.find_pins import pins
 from gradaudit.targets.suite.lift import Observer, tagged
+from gradaudit.targets.suite.marker import Conventions, SuiteMarker
+from gradaudit.targets.suite.modules import Modules
 from gradaudit.targets.suite.pytest_internals import rewrite_asserts
 
-_MAY_HOLD_MARKERS = re.compile(rb"pytest|unittest|fast_mode|skipTest|skipCPUIf|def test|class Test")
+_MAY_HOLD_MARKERS = re.compile(rb"pytest|unittest|fast_mode|check|skipTest|skipCPUIf|def test|class Test")
 
 
 class SuiteSources:
-    def __init__(
-        self,
-        project: Project,
-        overlay: Overlay,
-        config: pytest.Config,
-        slow_marks: tuple[str, ...],
-        lift: bool,
-    ) -> None:
-        self.project, self._overlay, self._config = project, overlay, config
-        self._slow_marks, self._lift = slow_marks, lift
+    def __init__(self, project: Project, config: pytest.Config, spec: TargetSpec, *, lift: bool) -> None:
+        self.project, self._config, self._spec, self._lift = project, config, spec, lift
+        self.modules = Modules(project)
         self.observer = Observer(config)
         self.markers: list[tuple[Path, SuiteMarker]] = []  # a tag's number is its index here
         self._code: dict[Path, CodeType | None] = {}
-        self._paths: dict[Source, Path] = {}
-        self._modules: dict[tuple[Path, str, int], Source | None] = {}
 
     def code(self, path: Path) -> CodeType | None:
         if path not in self._code:
             self._code[path] = self._tagged(path) if self.project.owns(path) else None
-        patched = self._overlay.code(path)
+        patched = self.project.overlay.code(path)
         return self._code[path] or patched
 
     def is_test_file(self, path: Path) -> bool:
-        return any(path.match(pattern) for pattern in self._config.getini("python_files"))
+        return is_test_file(self._config, path)
 
-    def _tagged(self, path: Path) -> CodeType | None:
-        if not _MAY_HOLD_MARKERS.search(self._overlay.read(path)) or not (source := self._source(path)):
-            return None
-        finder = Finder(source, Resolver(self._module), self.conventions())
-        found = dict(enumerate(finder.markers(), len(self.markers)))
-        if not found:
-            return None
-        self.markers += [(path, marker) for marker in found.values()]
-        tree = tagged(source, found, lift=self._lift)
-        rewrite_asserts(tree, source.data, str(path), self._config)
-        return compile(tree, path, "exec", dont_inherit=True)
-
-    def _source(self, path: Path) -> Source | None:
-        try:
-            source = self.project.source(path)
-        except (SyntaxError, ValueError):  # the import that follows reports it
-            return None
-        self._paths[source] = path
-        return source
+    def serves_tests(self, path: Path) -> bool:
+        return serves_tests(path, self.project.root, self.is_test_file)
 
     def conventions(self) -> Conventions:
         lines = (str(line).partition(":") for line in self._config.getini("markers"))
@@ -73,15 +54,46 @@ class SuiteSources:
         def is_test(name: str) -> bool:
             return any(name.startswith(pattern) or fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
-        return Conventions(descriptions, self._slow_marks, is_test)
+        def is_switched(mark: str) -> bool:
+            options = (name.replace("_", "") for name in vars(self._config.option))
+            return mark in self._unwanted or any(re.fullmatch(f"(run|skip|with)?{mark}", name) for name in options)
 
-    def _module(self, importer: Source, name: str, level: int) -> Source | None:
-        folder = self._paths[importer].parent
-        key = folder, name, level
-        if key not in self._modules:
-            bases = [[folder, *folder.parents][level - 1]] if level else [*map(Path, sys.path), folder, *folder.parents]
-            stems = [base.joinpath(*name.split(".")) for base in bases if self.project.owns(base.absolute())]
-            files = (file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py")))
-            file = next((file.resolve() for file in files if file.is_file()), None)
-            self._modules[key] = self._source(file) if file and name.partition(".")[0] != "torch" else None
-        return self._modules[key]
+        return Conventions(descriptions, self._spec.slow_marks, is_test, self._deselected, is_switched)
+
+    @cached_property
+    def _unwanted(self) -> set[str]:
+        """Names the marks that the user leaves out of this scan."""
+        return ci_jobs.negated(ci_jobs.choice_in(shlex.join(self._spec.pytest_args)))
+
+    @cached_property
+    def _deselected(self) -> dict[str, str]:
+        project, found = self.project, dict[str, str]()
+        for path in (path for path in project.users.files if path.name == "conftest.py"):
+            left_out = ci_jobs.left_out_by_conftest(source) if (source := self.modules.source(path)) else ()
+            found |= {mark: f"{project.name(path)}:{line}" for mark, line in left_out}
+        for root in dict.fromkeys([project.root, self._config.rootpath]):
+            found |= ci_jobs.left_out_by_commands(root)
+        options = f"{shlex.join(self._config.getini('addopts'))} {os.environ.get('PYTEST_ADDOPTS', '')}"
+        found |= dict.fromkeys(ci_jobs.negated(ci_jobs.choice_in(options)), "addopts")
+        return {mark: place for mark, place in found.items() if mark not in self._unwanted}
+
+    def _tagged(self, path: Path) -> CodeType | None:
+        if not _MAY_HOLD_MARKERS.search(data := self.project.overlay.read(path)):
+            return None
+        serves = self.serves_tests(path)
+        if not (serves or re.search(rb"pytest|unittest|def test", data)) or not (source := self.modules.source(path)):
+            return None
+        found = dict(enumerate(self._find(source, inside_functions=serves), len(self.markers)))
+        if not found:
+            return None
+        self.markers += [(path, marker) for marker in found.values()]
+        tree = tagged(source, found, lift=self._lift)
+        rewrite_asserts(tree, source.data, str(path), self._config)
+        return compile(tree, path, "exec", dont_inherit=True)
+
+    def _find(self, source: Source, *, inside_functions: bool) -> list[SuiteMarker]:
+        conventions = self.conventions()
+        found = list(Finder(source, self.modules.resolver, conventions).markers())
+        if inside_functions:
+            found += [*pins(source, conventions), *guards(source, self.modules.checks, conventions)]
+        return list(map(with_docstring, found))

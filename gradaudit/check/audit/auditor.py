@@ -1,0 +1,183 @@
+"""Stands around each check of one test, and records its site."""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from msgspec.structs import replace
+from torch.autograd.gradcheck import GradcheckError
+
+from gradaudit.check.audit.aside import aside, forecast
+from gradaudit.check.audit.heed import Doubt, doubt
+from gradaudit.check.audit.planting import Tolerances, plant, strict, tighter_tolerances
+from gradaudit.check.audit.probe import Probe, moving_inputs, real_size
+from gradaudit.check.entrances.drop_in import gradcheck
+from gradaudit.check.intercept import Check
+from gradaudit.check.torch_private import GRADCHECK, torch_checker
+from gradaudit.common import clock
+from gradaudit.common.records import storable
+from gradaudit.common.sites import Finding, Place, Site, add
+
+SLOW = 0.05  # seconds: a full-mode check that is forecast to take longer is not waited for
+_WORTH_A_FORECAST = 20  # input numbers
+
+# Given the frames from a check outwards, gives its site, and the frames up to the test's own.
+Locate = Callable[[list[FrameType]], tuple[Place, list[FrameType]]]
+
+
+class Recorder:
+    """Lets each check run, and plants faults in those that pass."""
+
+    def __init__(self, locate: Locate) -> None:
+        self._locate = locate
+        self.sites: dict[Place, Site] = {}
+        self.doubts: dict[Place, Doubt] = {}
+        self.failed: set[Place] = set()
+
+    def __call__(self, check: Check) -> Any:
+        __tracebackhide__ = True
+        place, site = self._arrive(check)
+        try:
+            passed = check.run()
+            site = self._planted(check, site, None)
+            return passed
+        except GradcheckError:
+            self.failed.add(place)
+            raise
+        finally:
+            self._record(place, site)
+
+    def place(self) -> tuple[Place, Doubt]:
+        """Finds the site of the check that is starting."""
+        frames = list(_frames())
+        entrance = next(frame for frame in frames if frame.f_globals is vars(GRADCHECK))
+        outside = [frame for frame in frames[frames.index(entrance) :] if not _is_a_checkers(frame)]
+        place, between = self._locate(outside)
+        return place, doubt(between, raises=entrance.f_locals.get("raise_exception", True))
+
+    def _arrive(self, check: Check) -> tuple[Place, Site]:
+        place, doubted = self.place()
+        self.doubts[place] = max(doubted, self.doubts.get(place, doubted))
+        return place, Site(
+            file=place[0],
+            line=place[1],
+            mode="fast" if check.is_fast else "full",
+            runs=1,
+            judged=1,
+            atol=float(check.options["atol"]),
+            rtol=float(check.options["rtol"]),
+            size=real_size(moving_inputs(check.inputs)),
+        )
+
+    def _record(self, place: Place, site: Site) -> None:
+        self.sites[place] = add(self.sites[place], site) if place in self.sites else site
+
+    def _planted(self, check: Check, site: Site, probe: Probe | None) -> Site:
+        known, written = self.sites.get((site.file, site.line)), (site.atol, site.rtol)
+        could_be_blind = check.is_fast or written != strict(written)
+        if known and Finding.VACUOUS not in known.findings and (Finding.BLIND in known.findings or not could_be_blind):
+            return site
+        with aside(check):
+            probe = probe or Probe(check.func, check.inputs)
+            vacuous, passes = plant(probe, check.func, check.inputs, check.options, fast=check.is_fast)
+            findings = [Finding.VACUOUS] if vacuous else [Finding.BLIND] if passes else []
+            site = replace(site, findings=tuple(findings), passes=passes)
+        return site
+
+
+class Auditor(Recorder):
+    """Also times each check under both checkers, and forecasts a slow one in place of running it."""
+
+    def __init__(self, locate: Locate) -> None:
+        super().__init__(locate)
+        self.spent = 0.0  # seconds in checks, with the auditor's own work
+        self.settled = True  # whether our checker has passed each check that torch's has
+
+    def __call__(self, check: Check) -> Any:
+        __tracebackhide__ = True
+        start = clock.now()
+        place, site = self._arrive(check)
+        probe, full_mode = None, 0.0
+        if not check.is_fast and not check.is_ours and site.size >= _WORTH_A_FORECAST:
+            probe, full_mode = forecast(check, precise_over=SLOW)
+        try:
+            if full_mode > SLOW:
+                site = replace(site, seconds=round(full_mode, 6), forecast=True)
+            else:
+                before = clock.now()
+                try:
+                    check.run()
+                finally:
+                    site = replace(site, seconds=round(clock.now() - before, 6))
+            site = self._tightened(check, self._with_ours(check, site))
+            site = site if site.failure else self._planted(check, site, probe)
+            return True
+        except GradcheckError:
+            self.failed.add(place)
+            raise
+        finally:
+            self._record(place, site)
+            self.spent += clock.now() - start
+
+    def _with_ours(self, check: Check, site: Site) -> Site:
+        """Runs our checker, at a bounded cost. Where torch's was only forecast, its verdict is the check's."""
+        if check.is_ours:
+            return replace(site, seconds_ours=site.seconds)
+        start, failure, passed = clock.now(), None, False
+        with aside(check) as weak:
+            try:
+                passed = gradcheck(check.func, check.inputs, **{**check.options, "fast_mode": True})
+            except GradcheckError as error:
+                failure = error
+        if failure and site.forecast:
+            raise failure
+        self.settled &= passed
+        seconds = site.seconds if weak and not check.is_fast else round(clock.now() - start, 6)
+        wrong = storable(str(failure)) if failure and check.is_fast else ""
+        return replace(site, seconds_ours=seconds, weak=int(bool(weak) and check.is_fast), failure=wrong)
+
+    def _tightened(self, check: Check, site: Site) -> Site:
+        written = site.atol, site.rtol
+        if written == strict(written):
+            return site
+        known = self.sites.get((site.file, site.line))
+        least = known.tightest if known and known.tightest else (0.0, 0.0)
+
+        def passes(tolerances: Tolerances) -> bool:
+            options = {**check.options, "atol": tolerances[0], "rtol": tolerances[1]}
+            with aside(check):
+                if check.is_ours or site.forecast:
+                    return gradcheck(check.func, check.inputs, **{**options, "fast_mode": True})
+                return bool(torch_checker(check.func, check.inputs, **options))
+            return False
+
+        steps = (step for step in tighter_tolerances(written) if step >= least)
+        return replace(site, tightest=next(filter(passes, steps), written))
+
+
+class Flipper(Recorder):
+    """Runs no check: gives those at one site the other verdict than before, and all others the same."""
+
+    def __init__(self, earlier: Recorder, flipped: Place) -> None:
+        super().__init__(earlier._locate)
+        self._failing = earlier.failed ^ {flipped}
+        self.flipped, self.reached = flipped, False
+
+    def __call__(self, check: Check) -> bool:
+        place, _ = self.place()
+        self.reached |= place == self.flipped
+        if place in self._failing:
+            raise GradcheckError("Jacobian mismatch for output 0 with respect to input 0, planted by gradaudit")
+        return True
+
+
+def _is_a_checkers(frame: FrameType) -> bool:
+    return frame.f_globals is vars(GRADCHECK) or str(frame.f_globals.get("__name__")).startswith("gradaudit.")
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame
+        frame = frame.f_back

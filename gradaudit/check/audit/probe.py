@@ -1,0 +1,88 @@
+"""A cheap look at the Jacobian of a check: its largest rows, and what full mode would cost."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradaudit.common import clock
+
+_MOST_ROWS = 256
+_TIMINGS = 3
+
+
+def moving_inputs(inputs: Any) -> list[Tensor]:
+    values = inputs if isinstance(inputs, tuple | list) else [inputs]
+    return list({id(x): x for x in values if torch.is_tensor(x) and x.requires_grad}.values())
+
+
+def real_size(tensors: list[Tensor]) -> int:
+    return sum(x.numel() * (1 + x.is_complex()) for x in tensors)
+
+
+class Probe:
+    """Calls the function on the caller's own tensors, as torch does: it may read them from a closure."""
+
+    def __init__(self, func: Callable[..., Any], inputs: Any) -> None:
+        self._func, self._arguments = func, tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+        self._inputs = moving_inputs(inputs)
+        self._forward_seconds = self._backward_seconds = float("inf")
+        self._outputs = self._evaluate()
+
+    def rows(self, eps: float) -> Iterator[list[Tensor]]:
+        """Gives rows of the Jacobian, a tensor for each input. The outputs that respond most come first."""
+        if not self._outputs or not (size := sum(len(output) for output in self._outputs)):
+            return
+        response = self._response(eps)
+        for index in response.topk(min(size, _MOST_ROWS)).indices.tolist():
+            if response[index] == 0:
+                return
+            yield self._row(index)
+
+    def full_mode_seconds(self, *, precise: bool) -> float:
+        """Forecasts them: two calls for each input number, and two backward passes for each output number."""
+        outputs = sum(len(output) for output in self._outputs)
+        for _ in range(_TIMINGS if precise else 0):
+            self._evaluate()
+        for _ in range((_TIMINGS if precise else 1) if outputs else 0):
+            with suppress(RuntimeError):  # a check of forward mode alone needs no backward
+                self._row(0)
+        backward = self._backward_seconds if self._backward_seconds < float("inf") else 0.0
+        return 2 * real_size(self._inputs) * self._forward_seconds + 2 * outputs * backward
+
+    def _evaluate(self) -> list[Tensor]:
+        start = clock.now()
+        result = self._func(*self._arguments)
+        self._forward_seconds = min(self._forward_seconds, clock.now() - start)
+        outputs = result if isinstance(result, tuple | list) else [result]
+        real = (torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in outputs if y.requires_grad)
+        return [y.reshape(-1) for y in real]
+
+    def _response(self, eps: float) -> Tensor:
+        """Measures how far each output moves along one random direction."""
+        before = torch.cat([y.detach().double().cpu() for y in self._outputs])
+        if any(x.layout is not torch.strided for x in self._inputs):
+            return torch.ones_like(before)
+        generator, saved = torch.Generator().manual_seed(0), [x.detach().clone() for x in self._inputs]
+        try:
+            for x in self._inputs:
+                x.data.add_(torch.randn(x.shape, dtype=x.dtype, generator=generator, device="cpu").to(x.device) * eps)
+            after = torch.cat([y.detach().double().cpu() for y in self._evaluate()])
+        finally:
+            for x, values in zip(self._inputs, saved, strict=True):
+                x.data.copy_(values)
+        return (after - before).abs().nan_to_num() if after.shape == before.shape else torch.ones_like(before)
+
+    def _row(self, index: int) -> list[Tensor]:
+        for output in self._outputs:
+            if index < len(output):
+                break
+            index -= len(output)
+        cotangent = torch.zeros_like(output)
+        cotangent[index] = 1
+        start = clock.now()
+        found = torch.autograd.grad(output, self._inputs, cotangent, retain_graph=True, allow_unused=True)
+        self._backward_seconds = min(self._backward_seconds, clock.now() - start)
+        return [gradient.to_dense() for gradient in found if gradient is not None]

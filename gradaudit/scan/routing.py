@@ -1,0 +1,70 @@
+"""Which of a suite's tests `switch.patch` sends to our checker, and what sending all of them would do."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from gradaudit.common.records import Outcome
+from gradaudit.scan.decide import Decision
+from gradaudit.scan.records import Patch, Results
+from gradaudit.targets.interface import Routing
+from gradaudit.targets.records import Lift, Watched
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What `--gradaudit` would do to the tests that check gradients today."""
+
+    made_strict: int  # checks
+    seconds_before: float
+    seconds_after: float
+    failing: list[Watched]
+
+
+def effect(tests: Sequence[Watched]) -> Effect:
+    today = [test for test in tests if test.lift is Lift.NOTHING and test.outcome.as_expected and test.checks]
+    return Effect(
+        made_strict=sum(map(_made_strict, today)),
+        seconds_before=sum(test.seconds for test in today),
+        seconds_after=sum(test.seconds_ours for test in today),
+        failing=[test for test in today if any(site.failure for site in test.sites)],
+    )
+
+
+def gains(test: Watched, budget: float) -> bool:
+    """Whether our checker makes it strict, or saves a budget's time."""
+    runs = test.lift is Lift.NOTHING and test.outcome is Outcome.PASS
+    return runs and (_made_strict(test) > 0 or test.seconds - test.seconds_ours > budget)
+
+
+def route(results: Results, decisions: Sequence[Decision], vetoed: Collection[str]) -> tuple[Routing, list[Watched]]:
+    """Chooses the way with the fewer edits, if the other patches leave anything to gain. Also gives the tests sent."""
+    budget = results.policy.budget
+    enabled = [(d, case.removesuffix(d.marker.lift.suffix)) for d in decisions for case in d.enables]
+    proven = {case for d, case in enabled if d.verdict.patch is Patch.SWITCH and d.marker.action != "fast_mode"}
+    mended = {case for d, case in enabled if d.marker.action == "fast_mode" and _edits_the_pin(d)}
+    ran = [test for test in results.tests if test.outcome.as_expected or test.outcome is Outcome.TIMEOUT]
+    unsafe = {_function(t) for t in ran if t.id in vetoed or not (t.id in proven or _is_safe(t, budget))}
+    sent = [test for test in ran if test.lift is Lift.NOTHING and test.checks and _function(test) not in unsafe]
+    gaining = [test for test in sent if test.file and gains(test, budget)]
+    marked = sorted({_function(test) for test in gaining if test.id not in mended})
+    is_whole = results.config and all(test.outcome is not Outcome.NOT_RUN for test in results.tests)
+    is_shorter = 1 + len(unsafe) < len(set(map(_function, gaining)))
+    if marked and is_whole and is_shorter and all(file for file, _ in unsafe):
+        return Routing(results.config, tuple(sorted(unsafe))), sent
+    return Routing("", tuple(marked)), [test for test in sent if _function(test) in marked]
+
+
+def _edits_the_pin(decision: Decision) -> bool:
+    return decision.verdict.patch is not Patch.SWITCH or not decision.marker.review
+
+
+def _made_strict(test: Watched) -> int:
+    return sum(site.runs - site.weak for site in test.sites if site.mode == "fast")
+
+
+def _is_safe(test: Watched, budget: float) -> bool:
+    return test.settled and test.seconds_ours - test.seconds <= budget
+
+
+def _function(test: Watched) -> tuple[str, int]:
+    return test.file, test.line

@@ -1,0 +1,62 @@
+"""Forecasts a run's full-mode checks, so that one that cannot end in time is not waited for."""
+
+from collections import Counter
+from typing import Any
+
+from gradaudit.check.audit.aside import forecast
+from gradaudit.check.audit.probe import moving_inputs, real_size
+from gradaudit.check.intercept import Check
+from gradaudit.common import clock
+from gradaudit.scan.worker.alarm import Alarm
+
+_HOPELESS = 1.2  # a run is given up once it cannot end within this many times its limit
+_WORTH_A_FORECAST = 50  # input numbers
+_PATIENCE = 0.05  # the share of its limit that a run gets before any check is skimmed
+_EVERY = 8  # of the like checks in a loop, one in so many runs while the others are skimmed
+
+
+class Pacer:
+    """Stands around each check. One that it passes over is owed: its time counts, and its verdict is unknown.
+
+    It passes over all checks once the run is hopeless. If it `skims`, it also passes over most of a loop of like
+    checks, to learn how long the loop is.
+    """
+
+    def __init__(self, alarm: Alarm, limit: float, *, skims: bool) -> None:
+        self._alarm, self._limit, self._skims = alarm, limit, skims
+        self._met: Counter[object] = Counter()
+        self._quickest: dict[object, float] = {}
+        self.owed = 0.0  # seconds
+        self.is_hopeless = self.has_skimmed = False
+
+    def __call__(self, check: Check) -> Any:
+        __tracebackhide__ = True
+        if check.is_ours or check.is_fast:
+            return check.run()
+        inputs = moving_inputs(check.inputs)
+        kind = getattr(check.func, "__code__", type(check.func)), *((x.shape, x.dtype) for x in inputs)
+        self._met[kind] += 1
+        in_a_loop = self._met[kind] > _EVERY and kind in self._quickest
+        if in_a_loop and (self.is_hopeless or (self._may_skim() and self._met[kind] % _EVERY)):
+            return self._owe(self._quickest[kind])
+        if self.is_hopeless or real_size(inputs) >= _WORTH_A_FORECAST:
+            _, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())
+            if self.is_hopeless or seconds > self._room():
+                self._quickest.setdefault(kind, seconds)
+                return self._owe(seconds)
+        start = clock.now()
+        passed = check.run()
+        self._quickest[kind] = min(seconds := clock.now() - start, self._quickest.get(kind, seconds))
+        return passed
+
+    def _may_skim(self) -> bool:
+        return self._skims and self._alarm.spent() > _PATIENCE * self._limit
+
+    def _room(self) -> float:
+        return _HOPELESS * self._limit - self._alarm.spent() - self.owed
+
+    def _owe(self, seconds: float) -> bool:
+        self.owed += seconds
+        self.has_skimmed = True
+        self.is_hopeless = self.is_hopeless or self._room() < 0
+        return True

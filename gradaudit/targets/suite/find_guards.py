@@ -1,0 +1,77 @@
+"""Finds the guards in a file of tests: an `if`, a `continue` or a `return` that holds back nothing but checks."""
+
+import ast
+from collections.abc import Iterator
+
+from gradaudit.source import reasons
+from gradaudit.source.checks import Checks
+from gradaudit.source.parsed import Function, Source
+from gradaudit.source.reasons import About
+from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of
+
+
+def guards(source: Source, checks: Checks, conventions: Conventions) -> Iterator[SuiteMarker]:
+    for node in source.parents:
+        if isinstance(node, ast.If | ast.Return) and (held := _held_back(source, node)):
+            function = function_of(source, node)
+            if function and checks.are_all_of(source, held) and not _feeds_later_code(function, held):
+                reason = _reason(source, node)
+                about = reasons.classify(reason)
+                yield SuiteMarker(
+                    node,
+                    "guard",
+                    function,
+                    "guard",
+                    reason,
+                    about,
+                    in_test=conventions.is_test(source, function),
+                    review=about is not About.TIME and not reasons.names_a_cause(reason),
+                    obstacle=_obstacle(source, node),
+                )
+
+
+def is_exit(guard: ast.AST) -> bool:
+    """Whether it leaves before the checks, and does not hold them."""
+    last = guard.body[0] if isinstance(guard, ast.If) else guard
+    return isinstance(last, ast.Continue) or (isinstance(last, ast.Return) and last.value is None)
+
+
+def _held_back(source: Source, node: ast.If | ast.Return) -> list[ast.stmt]:
+    parent = source.parents[node]
+    if isinstance(node, ast.If) and (node.orelse or source.code(node).startswith("elif")):
+        return []
+    if not is_exit(node):
+        return getattr(node, "body", [])
+    left = ast.For | ast.While if isinstance(node, ast.If) and isinstance(node.body[0], ast.Continue) else Function
+    block = getattr(parent, "body", [])
+    return block[block.index(node) + 1 :] if isinstance(parent, left) and node in block else []
+
+
+def _feeds_later_code(function: Function, held: list[ast.stmt]) -> bool:
+    """Whether the statements return, or set a name that is used elsewhere after them."""
+    inner = {node for statement in held for node in ast.walk(statement)}
+    if held[-1] is not function.body[-1] and any(isinstance(statement, ast.Return) for statement in held):
+        return True
+    stored = {node.id for node in inner if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    later = (node for node in ast.walk(function) if isinstance(node, ast.Name) and node not in inner)
+    first_uses: dict[str, ast.Name] = {}
+    for node in sorted(later, key=lambda node: (node.lineno, isinstance(node.ctx, ast.Store))):
+        if node.lineno > held[-1].lineno:
+            first_uses.setdefault(node.id, node)
+    return any(isinstance(first_uses[name].ctx, ast.Load) for name in stored & first_uses.keys())
+
+
+def _reason(source: Source, node: ast.If | ast.Return) -> str:
+    if not isinstance(node, ast.If) or is_exit(node):
+        return source.comments(node)
+    opening = node.body[0]
+    first = source.comment_above(opening.lineno) if opening.lineno > node.lineno else ""
+    return reasons.join(source.comment_above(node.lineno), source.comment_after(source.end(node.test)), first)
+
+
+def _obstacle(source: Source, node: ast.If | ast.Return) -> str:
+    if not isinstance(node, ast.If):
+        return ""
+    if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test)):
+        return "its condition sets a name"
+    return "its condition depends on the machine" if MACHINE.search(source.code(node.test)) else ""

@@ -1,0 +1,114 @@
+"""A suite's marker as it stands in a file, and the scopes around it."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from gradaudit.source.parsed import Function, Node, Source, dotted, keyword
+from gradaudit.source.reasons import About
+from gradaudit.targets.records import Lift, lift_of
+
+Scope = Function | ast.ClassDef | ast.Module
+
+PIN = "fast_mode"  # as a slow mark, it says that a pin needs no comment to be about time
+MARK = "pytest.mark."
+CONDITIONAL_SKIPS = ("pytest.mark.skipif", "unittest.skipIf", "unittest.skipUnless")
+_LISTS = ("marks", "decorators")  # of `pytest.param`, and of torch's `subtest`
+# We measure on the machine and the devices that are here, which may not be those that a condition is there for.
+MACHINE = re.compile(r"cuda|gpu|device|backend|platform|version|available|\bmps\b|xpu|\bha[sv]e?_", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class SuiteMarker:
+    """A marker before it is known which tests it holds."""
+
+    node: Node
+    form: Literal["decorator", "pytestmark", "param", "module", "body", "guard", "pin"]
+    scope: Scope  # what it sits on or in
+    name: str  # what it resolves to, such as `pytest.mark.slow`; for a helper's default, the parameter
+    reason: str
+    about: About
+    always: bool = False  # a skip that no option or environment turns off
+    in_test: bool = True  # false in a helper, a fixture or a constant, which many tests may share
+    review: bool = False
+    is_default: bool = False  # a pin that each call of its function can override
+    deselected: bool = False  # a mark by which CI leaves tests out
+    inert: str = ""
+    obstacle: str = ""
+
+    @property
+    def is_mark(self) -> bool:
+        return self.name.startswith(MARK)
+
+    @property
+    def has_condition(self) -> bool:
+        return self.name in CONDITIONAL_SKIPS
+
+    @property
+    def skips(self) -> bool:
+        return self.form not in ("guard", "pin")
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether only a run of a test shows if it acts."""
+        return not self.skips or (self.form == "body" and isinstance(self.node, ast.If))
+
+    @property
+    def lift(self) -> Lift | None:
+        """Gives the level at which a scan lifts it, if any."""
+        liftable = (self.about is About.TIME or self.review) and not self.inert and (self.in_test or not self.skips)
+        return lift_of(self.about, pin=self.form == "pin") if liftable else None
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the suite's configuration says."""
+
+    descriptions: Mapping[str, str]  # of its registered marks
+    slow_marks: tuple[str, ...]
+    test_names: Callable[[str], bool]
+    deselected: Mapping[str, str]  # by mark, where the project leaves its tests out
+    switched: Callable[[str], bool]  # whether this command line, or an option of a plugin, goes by a mark
+
+    def is_test(self, source: Source, function: Function | None) -> bool:
+        if function is None or any("fixture" in dotted(decorator) for decorator in function.decorator_list):
+            return False
+        return self.test_names(function.name) and not function_of(source, function)
+
+
+def scope_of(source: Source, node: ast.AST) -> Scope:
+    return next(parent for parent in source.ancestors(node) if isinstance(parent, Scope))
+
+
+def function_of(source: Source, node: ast.AST) -> Function | None:
+    """Finds the outermost function around a node."""
+    return next((p for p in reversed(list(source.ancestors(node))) if isinstance(p, Function)), None)
+
+
+def first_line(function: Function) -> int:
+    """Gives the line that its code object starts at."""
+    return min(node.lineno for node in (function, *function.decorator_list))
+
+
+def qualified_name(source: Source, scope: ast.AST) -> str:
+    return ".".join(reversed([node.name for node in (scope, *source.ancestors(scope)) if hasattr(node, "name")]))
+
+
+def shares_line(source: Source, line: int) -> bool:
+    """Whether several markers may stand on it, so that its comment could be about any of them."""
+    return len(re.findall(r"\b(?:marks|decorators|fast_mode) ?=", source.lines[line - 1])) > 1
+
+
+def param_of(source: Source, mark: ast.AST) -> ast.Call | None:
+    """Finds the `pytest.param(...)` that a mark stands in."""
+    for parent in source.ancestors(mark):
+        if not isinstance(parent, ast.List | ast.Tuple | ast.keyword):
+            return parent if isinstance(parent, ast.Call) and any(map(partial(keyword, parent), _LISTS)) else None
+    return None
+
+
+def statement_of(source: Source, node: ast.AST) -> ast.stmt:
+    return next(parent for parent in source.ancestors(node) if isinstance(parent, ast.stmt))

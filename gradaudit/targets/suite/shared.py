@@ -1,0 +1,92 @@
+"""Which tests may meet a guard or a pin that stands outside them, and through which calls."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import FunctionType
+from typing import NamedTuple
+
+import pytest
+
+from gradaudit.source.parsed import Function, Source, keyword, span
+from gradaudit.targets.records import Call
+from gradaudit.targets.suite.marker import SuiteMarker, first_line, function_of
+from gradaudit.targets.suite.reach import Reach
+from gradaudit.targets.suite.sites import Sites
+from gradaudit.targets.suite.sources import SuiteSources
+
+
+class Callers(NamedTuple):
+    """The calls that rely on a helper's default."""
+
+    groups: dict[str, str]  # by case, the group of calls that it may make
+    calls: tuple[Call, ...]
+    obstacle: str
+
+
+class Shared:
+    def __init__(self, sources: SuiteSources, sites: Sites, tests: Mapping[str, pytest.Item]) -> None:
+        """`tests` are those that may check gradients."""
+        self._sources, self._project, self._tests = sources, sources.project, tests
+        self._cases_of: dict[Function, list[str]] = {}
+        for case, item in tests.items():
+            if test := sites.definition(item):
+                self._cases_of.setdefault(test.node, []).append(case)
+
+    def cases(self, path: Path, function: ast.AST | None) -> list[str]:
+        """Errs towards listing a test: the run of each shows whether it does meet the marker."""
+        if not isinstance(function, Function):
+            is_common = not self._sources.is_test_file(path)
+            return [case for case, item in self._tests.items() if is_common or item.path.resolve() == path]
+        if function not in self._cases_of:
+
+            def is_it(value: FunctionType) -> bool:
+                code = value.__code__
+                return code.co_firstlineno == first_line(function) and Path(code.co_filename).resolve() == path
+
+            reach = Reach(is_it)
+            self._cases_of[function] = [case for case, item in self._tests.items() if reach.from_test(item)]
+        return self._cases_of[function]
+
+    def callers(self, default: SuiteMarker) -> Callers:
+        """Finds the calls in the whole project. Those that one test makes form a group, and get one mode."""
+        helper, obstacle = default.scope, ""
+        assert isinstance(helper, Function)
+        groups: list[tuple[set[str], list[tuple[str, ast.Call]]]] = []
+        for path, source, use in self._uses(helper):
+            call, place = source.parents[use], f"{self._project.name(path)}:{use.lineno}"
+            if not isinstance(call, ast.Call) or call.func is not use:
+                obstacle = f"{helper.name} is handed on at {place}, where its mode cannot be set"
+            elif not self._sources.serves_tests(path):
+                obstacle = f"{helper.name} is also called at {place}, outside the tests"
+            elif not _chooses(helper, call, default.name):
+                cases = set(self.cases(path, function_of(source, call)))
+                joined = [group for group in groups if not cases.isdisjoint(group[0])]
+                calls = [*(each for _, found in joined for each in found), (self._project.name(path), call)]
+                groups = [group for group in groups if cases.isdisjoint(group[0])]
+                groups.append((cases.union(*(found for found, _ in joined)), calls))
+        named = {f"{calls[0][0]}:{calls[0][1].lineno}": (cases, calls) for cases, calls in groups}
+        return Callers(
+            {case: name for name, (cases, _) in named.items() for case in sorted(cases)},
+            tuple(sorted(Call(file, span(call), name) for name, (_, calls) in named.items() for file, call in calls)),
+            obstacle,
+        )
+
+    def _uses(self, helper: Function) -> Iterator[tuple[Path, Source, ast.Name | ast.Attribute]]:
+        modules = self._sources.modules
+        for path in self._project.users.files:
+            if helper.name.encode() not in path.read_bytes() or not (source := modules.source(path)):
+                continue
+            aliases = [name for name, found in source.imports.items() if any(a.name == helper.name for a in found)]
+            for use in (use for name in {helper.name, *aliases} for use in source.mentions.get(name, ())):
+                found = modules.resolver.function(source, use)
+                # A mixin calls methods that it does not inherit.
+                is_method = isinstance(use, ast.Attribute) and getattr(use.value, "id", "") == "self"
+                if found[1] is helper if found else is_method and isinstance(source.parents[use], ast.Call):
+                    yield path, source, use
+
+
+def _chooses(helper: Function, call: ast.Call, parameter: str) -> bool:
+    """Whether the call gives the parameter a value of its own, as far as its text shows."""
+    names = [each.arg for each in (*helper.args.posonlyargs, *helper.args.args) if each.arg not in ("self", "cls")]
+    return bool(keyword(call, parameter)) or parameter in names[: len(call.args)]

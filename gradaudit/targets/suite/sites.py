@@ -1,0 +1,111 @@
+"""The lines in a test from which it reaches a checker: as written, and as a run shows them."""
+
+import ast
+import inspect
+import re
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+import pytest
+from msgspec.structs import replace
+
+from gradaudit.common.sites import Finding, Place, Site
+from gradaudit.source.checks import CHECKER
+from gradaudit.source.parsed import Function, Source
+from gradaudit.targets.records import Absence
+from gradaudit.targets.suite.marker import first_line, qualified_name
+from gradaudit.targets.suite.modules import Modules
+
+_COMMENTED_OUT = re.compile(rf"\s*#\s*(?:assert |\w+ = |self\.assert\w+\()?[\w.]*?(?:{CHECKER.pattern})\(")
+_resolved = cache(lambda file: Path(file).resolve())
+
+
+class Definition(NamedTuple):
+    path: Path
+    source: Source
+    node: Function
+
+
+class Sites:
+    def __init__(self, modules: Modules) -> None:
+        self._modules, self._project = modules, modules.project
+        self._functions: dict[Path, dict[int, Function]] = {}
+        self._calls: dict[Function, list[ast.Call]] = {}
+
+    def definition(self, item: pytest.Item) -> Definition | None:
+        """Finds the test's function, if it is written in the project."""
+        function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
+        inner = getattr(getattr(function, "hypothesis", None), "inner_test", function)
+        for code in (
+            getattr(each, "__code__", None) for each in _with_closure(inspect.unwrap(inner) if inner else None)
+        ):
+            path = _resolved(code.co_filename) if code else None
+            if code and path and self._project.owns(path) and (source := self._modules.source(path)):
+                if path not in self._functions:
+                    self._functions[path] = {first_line(n): n for n in source.parents if isinstance(n, Function)}
+                if node := self._functions[path].get(code.co_firstlineno):
+                    return Definition(path, source, node)
+        return None
+
+    def written(self, item: pytest.Item) -> list[Place]:
+        test = self.definition(item)
+        return sorted({(self._project.name(test.path), call.lineno) for call in self._calls_of(test)} if test else ())
+
+    def locate(self, item: pytest.Item, frames: list[FrameType]) -> tuple[Place, list[FrameType]]:
+        """Given the frames from a check outwards, gives its site, and the frames up to the test's own."""
+        test, project = self.definition(item), self._project
+        own = [index for index, frame in enumerate(frames) if project.owns(_resolved(frame.f_code.co_filename))]
+        inside = [index for index in own if test and _is_within(frames[index], test)]
+        if not (test and inside):  # as in a fixture
+            if not own:
+                return (item.location[0], (item.location[1] or 0) + 1), []
+            frame = frames[own[-1]]
+            return (project.name(_resolved(frame.f_code.co_filename)), frame.f_lineno), frames[: own[-1] + 1]
+        line = frames[inside[0]].f_lineno
+        starts = [call.lineno for call in self._calls_of(test) if call.lineno <= line <= (call.end_lineno or 0)]
+        return (project.name(test.path), max(starts, default=line)), frames[: inside[-1] + 1]
+
+    def completed(self, item: pytest.Item, reached: Collection[Site], *, ended: bool = True) -> list[Site]:
+        """Adds the sites that a test did not reach before it ended, and its name to all."""
+        places = {(site.file, site.line) for site in reached}
+        missed = [place for place in self.written(item) if place not in places and ended]
+        sites = [
+            *reached,
+            *(Site(file=file, line=line, missed=1, findings=(Finding.NEVER_RAN,)) for file, line in missed),
+        ]
+        return [replace(site, test=item.nodeid.partition("[")[0]) for site in sites]
+
+    def absences(self, items: Collection[pytest.Item], checking: Collection[pytest.Item]) -> Iterator[Absence]:
+        """Finds checks that are commented out, and tests that are named for a check and make none."""
+        named = (item for item in items if re.search("grad_?check", item.name.partition("[")[0]))
+        empty = {test for item in named if item not in checking and (test := self.definition(item))}
+        for path in sorted({item.path.resolve() for item in items}):
+            if not self._project.owns(path) or path.suffix != ".py":
+                continue
+            lines = path.read_text("utf-8", "replace").split("\n")
+            commented = [number for number, line in enumerate(lines, 1) if _COMMENTED_OUT.match(line)]
+            found = dict.fromkeys(commented, "the check is commented out")
+            for _, source, node in (test for test in empty if test.path == path):
+                if not any(node.lineno <= number <= (node.end_lineno or 0) for number in commented):
+                    found[node.lineno] = f"{qualified_name(source, node)} calls no gradient checker"
+            yield from (Absence(f"{self._project.name(path)}:{line}", found[line]) for line in sorted(found))
+
+    def _calls_of(self, test: Definition) -> list[ast.Call]:
+        if test.node not in self._calls:
+            self._calls[test.node] = list(self._modules.checks.calls_in(test.source, test.node))
+        return self._calls[test.node]
+
+
+def _with_closure(function: object) -> list[object]:
+    """Puts first any test that a decorator holds without `functools.wraps`."""
+    held = inspect.getclosurevars(function).nonlocals.values() if inspect.isfunction(function) else ()
+    tests = [value for value in held if inspect.isfunction(value) and value.__name__.startswith("test")]
+    return [*(inner for test in tests if test is not function for inner in [inspect.unwrap(test)]), function]
+
+
+def _is_within(frame: FrameType, test: Definition) -> bool:
+    in_lines = first_line(test.node) <= frame.f_lineno <= (test.node.end_lineno or 0)
+    return in_lines and _resolved(frame.f_code.co_filename) == test.path
