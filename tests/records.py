@@ -51,4 +51,4 @@ def results(markers, rows, **fields):
 
 def conclusion(found):
     evidence = Evidence(found.cases, found.policy.budget)
-    return Conclusion(found, evidence, decide(found.markers, evidence, found.policy), Path.cwd(), {}, {})
+    return Conclusion(found, evidence, decide(found.markers, evidence, found.policy), Path.cwd())

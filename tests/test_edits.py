@@ -14,10 +14,12 @@ from gradaudit.source.parsed import Source, dotted, span
 from gradaudit.source.patch import Change
 from gradaudit.source.reasons import About
 from gradaudit.source.resolve import Resolver
-from gradaudit.targets.interface import Order
+from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.kinds import KINDS
 from gradaudit.targets.records import Marker
-from gradaudit.targets.suite.find import Conventions, Finder
+from gradaudit.targets.suite.find import Finder, with_docstring
+from gradaudit.targets.suite.find_pins import pins
+from gradaudit.targets.suite.marker import Conventions
 from tests.helpers import git, project
 
 MARKS = {"nightly": "tests that take minutes", "grad": "gradient tests", "heavy": "slow, or needs a download"}
@@ -28,12 +30,13 @@ def encode(text):
 
 
 def rewrite(kind, files, orders):
-    return KINDS[kind].rewrite(files, orders, needed=lambda file, name: False)
+    return KINDS[kind].rewrite(files, orders, Routing(), needed=lambda file, name: False)
 
 
 def find(text):
-    conventions = Conventions(MARKS, ("large",), lambda name: name.startswith("test"))
-    return list(Finder(Source(encode(text)), Resolver(), conventions).markers())
+    conventions = Conventions(MARKS, ("large",), lambda name: name.startswith("test"), {}, lambda mark: True)
+    source = Source(encode(text))
+    return list(map(with_docstring, [*Finder(source, Resolver(), conventions).markers(), *pins(source, conventions)]))
 
 
 def order(node, verdict, held, file="t.py"):
@@ -94,8 +97,7 @@ def test_what_counts_as_a_marker(prelude, decorator, about):
 
 def test_a_shared_wrapper_is_no_test():
     (found,) = find("def check(f, x):\n    # too slow\n    return gradcheck(f, x, fast_mode=True)\n")
-    assert not found.in_test
-    assert not find("# too slow\ndef check(f, x, fast_mode=True): pass\n")
+    assert not found.in_test and found.review
 
 
 SUITE_EDITS = {
@@ -277,6 +279,16 @@ def test_a_shared_marker_goes_from_every_file():
     }
 
 
+def test_a_marker_goes_from_a_helpers_star_args_only():
+    helper = "def op(name, *markers): pass\n"
+    assert edit_database(f"{helper}op('a', DecorateInfo('slow'), X)".encode()) == f"{helper}op('a', X)".encode()
+    assert not edit_database(b"op('a', DecorateInfo('slow'), X)", kit=b"def op(name, marker, *rest): pass")
+
+
+def test_switching_in_a_database():
+    assert edit_database(b"m = [DecorateInfo('skip', 'slow')]", "switch") == b"m = [DecorateInfo('gradaudit', 'slow')]"
+
+
 def test_narrowing_in_a_database():
     held = {"device": ["cuda"], "dtype": ["complex128"]}
     assert edit_database(b"m = [DecorateInfo('slow', devices=['cpu', 'cuda'])]", "narrow", held) == (
@@ -312,7 +324,7 @@ def test_every_byte_outside_the_edit_stays_and_git_takes_the_patch(tmp_path, new
     after = saved(start + "\ttorch.autograd.gradcheck('ñ')")
     assert edit_suite(before) == after
     name = "my tests/é.py"
-    project(tmp_path, {name: before, "p.patch": patch.diff({name: Change(before, after)}, {})})
+    project(tmp_path, {name: before, "p.patch": patch.diff({name: Change(before, after)})})
     git("apply", "p.patch", cwd=tmp_path)
     assert (tmp_path / name).read_bytes() == after
 
@@ -321,7 +333,7 @@ def test_every_byte_outside_the_edit_stays_and_git_takes_the_patch(tmp_path, new
 def test_two_patches_of_neighbouring_lines_apply_in_either_order(tmp_path, names):
     old = b"a\nb\nc\nd\ne\nf\n"
     one, two = ({"f": Change(old, old.replace(line, b""))} for line in (b"b\n", b"d\n"))
-    project(tmp_path, {"f": old, "one": patch.diff(one, two), "two": patch.diff(two, one)})
+    project(tmp_path, {"f": old, "one": patch.diff(one, [two]), "two": patch.diff(two, [one])})
     for name in names:
         git("apply", name, cwd=tmp_path)
     assert (tmp_path / "f").read_bytes() == b"a\nc\ne\nf\n"

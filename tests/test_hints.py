@@ -1,4 +1,4 @@
-"""A suite in which nothing says "slow" outright: the output leads to the scan that finds more."""
+"""A suite whose marks nothing acts on: the output leads to the scan that finds more."""
 
 import shlex
 
@@ -8,7 +8,7 @@ from tests.databases import database, verdicts
 from tests.helpers import gradaudit, project, saved
 
 SUITE = {
-    "pytest.ini": "[pytest]\nmarkers =\n  grad: calls gradcheck, this can be slow\n  unit: small tests",
+    "pytest.ini": "[pytest]\nmarkers =\n  grad: slow tests that call gradcheck\n  unit: small tests",
     "test_it.py": """
         import pytest, torch
 
@@ -36,15 +36,15 @@ def folder(tmp_path):
 
 
 def test_hints_name_each_other_scan(folder):
-    lines = gradaudit("list", ".", cwd=folder).stdout.splitlines()
+    lines = gradaudit("list", "test_it.py", "test_ops.py", cwd=folder).stdout.splitlines()
     assert [shlex.split(line)[2:] for line in lines if line.startswith("    gradaudit scan")] == [
-        [".", "--slow-mark", "fast_mode"],
-        [".", "--slow-mark", "grad"],
+        ["test_it.py", "test_ops.py", "--slow-mark", "grad"],
         ["test_ops.py:op_db"],
     ]
+    assert "A scan would decide 1 marker, covering 1 case." in lines
 
 
-def test_following_them_frees_the_tests(folder):
+def test_naming_them_frees_the_tests(folder):
     gradaudit("scan", "test_it.py", "--slow-mark", "fast_mode,grad", "--budget", "10s", cwd=folder)
     assert verdicts(saved(folder)) == {"test_pinned": "remove", "test_marked": "remove"}
 

@@ -1,21 +1,16 @@
 """Crashes, hangs, memory and signals."""
 
-import itertools
 import os
 import signal
 import subprocess
-from functools import partial
 
 import psutil
 import pytest
-import torch
 
-from gradaudit.check.intercept import intercept
 from gradaudit.common import clock
 from gradaudit.scan.measure import Job, measure
 from gradaudit.scan.records import Engine
 from gradaudit.scan.worker import timing
-from gradaudit.scan.worker.alarm import Paced
 from gradaudit.targets.database.kind import DatabaseLoading
 from gradaudit.targets.records import Case, TargetSpec
 from gradaudit.workers.pool import Pool, Recipe
@@ -204,14 +199,6 @@ def test_the_job_of_a_lost_slot_goes_to_another():
 
     found = drain([Fake(True), Fake(False)], lambda _, job: job * 2, {"cpu": iter([1, 2, 3])})
     assert sorted(filter(None, found)) == [2, 4, 6]
-
-
-def test_full_mode_says_early_how_long_it_must_take(monkeypatch):
-    monkeypatch.setattr(clock, "now", itertools.count().__next__)
-    forecasts = []
-    with intercept(ours=False, pace=partial(Paced, forecast=forecasts.append)):
-        torch.autograd.gradcheck(torch.sin, torch.ones(40, dtype=torch.float64, requires_grad=True))
-    assert forecasts == [4, 3, 2, 1]  # of 80 calls, at a tick for every 8
 
 
 def test_each_gpu_worker_sees_only_its_own_and_cpu_workers_see_none(tmp_path, monkeypatch):

@@ -134,7 +134,7 @@ def names_a_cause(text: str) -> bool:
 
 def may_be_time(reason: str) -> bool:
     """Whether a skip gives no reason, or an unclear one that mentions time. Its cases are then worth a run."""
-    return says_nothing_else(reason) or (mentions_time(reason) and not names_a_cause(reason))
+    return not names_a_cause(reason) if mentions_time(reason) else says_nothing_else(reason)
 
 
 def _has_only_known_words(clause: str) -> bool:

@@ -11,6 +11,7 @@ from gradaudit.common import clock
 
 _MOST_ROWS = 256
 _TIMINGS = 3
+_SECONDS_A_NUMBER, _SECONDS_AN_ENTRY = 15e-6, 40e-9  # fitted on one core of a server
 
 
 def moving_inputs(inputs: Any) -> list[Tensor]:
@@ -50,7 +51,13 @@ class Probe:
             with suppress(RuntimeError):  # a check of forward mode alone needs no backward
                 self._row(0)
         backward = self._backward_seconds if self._backward_seconds < float("inf") else 0.0
-        return 2 * real_size(self._inputs) * self._forward_seconds + 2 * outputs * backward
+        return 2 * real_size(self._inputs) * self._forward_seconds + 2 * outputs * backward + self.bookkeeping_seconds
+
+    @property
+    def bookkeeping_seconds(self) -> float:
+        """Guesses what full mode spends beside the calls, on filling and comparing Jacobians."""
+        inputs, outputs = real_size(self._inputs), sum(len(output) for output in self._outputs)
+        return _SECONDS_A_NUMBER * (inputs + outputs) + _SECONDS_AN_ENTRY * inputs * outputs
 
     def _evaluate(self) -> list[Tensor]:
         start = clock.now()

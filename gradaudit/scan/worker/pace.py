@@ -40,8 +40,9 @@ class Pacer:
         if in_a_loop and (self.is_hopeless or (self._may_skim() and self._met[kind] % _EVERY)):
             return self._owe(self._quickest[kind])
         if self.is_hopeless or real_size(inputs) >= _WORTH_A_FORECAST:
-            _, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())
-            if self.is_hopeless or seconds > self._room():
+            probe, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())
+            least = seconds - probe.bookkeeping_seconds / 2 if probe else 0.0  # this machine may be a quick one
+            if self.is_hopeless or least > self._room():
                 self._quickest.setdefault(kind, seconds)
                 return self._owe(seconds)
         start = clock.now()

@@ -123,6 +123,8 @@ class _Tagger(ast.NodeTransformer):
         self.generic_visit(node)
         self.depth -= 1
         if not self.depth:
+            for part in (part for tag in self.for_function for part in ast.walk(tag)):
+                ast.copy_location(part, node)  # or the function's code would start at its first tag
             node.decorator_list += self.for_function
             self.for_function = []
         return node

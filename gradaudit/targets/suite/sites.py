@@ -57,13 +57,13 @@ class Sites:
     def locate(self, item: pytest.Item, frames: list[FrameType]) -> tuple[Place, list[FrameType]]:
         """Given the frames from a check outwards, gives its site, and the frames up to the test's own."""
         test, project = self.definition(item), self._project
-        own = [index for index, frame in enumerate(frames) if project.owns(_resolved(frame.f_code.co_filename))]
+        files = [_resolved(frame.f_code.co_filename) for frame in frames]
+        own = [index for index, file in enumerate(files) if project.owns(file) and file.suffix == ".py"]
         inside = [index for index in own if test and _is_within(frames[index], test)]
         if not (test and inside):  # as in a fixture
             if not own:
                 return (item.location[0], (item.location[1] or 0) + 1), []
-            frame = frames[own[-1]]
-            return (project.name(_resolved(frame.f_code.co_filename)), frame.f_lineno), frames[: own[-1] + 1]
+            return (project.name(files[own[-1]]), frames[own[-1]].f_lineno), frames[: own[-1] + 1]
         line = frames[inside[0]].f_lineno
         starts = [call.lineno for call in self._calls_of(test) if call.lineno <= line <= (call.end_lineno or 0)]
         return (project.name(test.path), max(starts, default=line)), frames[: inside[-1] + 1]
