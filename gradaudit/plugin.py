@@ -13,10 +13,10 @@ from gradaudit.common.words import count
 if TYPE_CHECKING:
     from gradaudit.check.audit.auditor import Recorder
     from gradaudit.check.intercept import Around, CheckCounts
-    from gradaudit.targets.suite.witness import Witness
+    from gradaudit.targets.suite.site_log import SiteLog
 
 _SEEN: pytest.StashKey[tuple["CheckCounts", "Recorder"]] = pytest.StashKey()
-_WITNESS: pytest.StashKey["Witness"] = pytest.StashKey()
+_SITE_LOG: pytest.StashKey["SiteLog"] = pytest.StashKey()
 _MOST_FINDINGS = 10
 
 
@@ -37,15 +37,21 @@ class _LiveNotices(logging.Handler):
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("gradaudit").addoption(
-        "--gradaudit",
-        action="store_true",
-        help="run every gradcheck and gradgradcheck with gradaudit's checker",
+    group = parser.getgroup("gradaudit")
+    group.addoption(
+        "--gradaudit", action="store_true", help="run every gradcheck and gradgradcheck with gradaudit's checker"
+    )
+    group.addoption(
+        "--gradaudit-except",
+        action="append",
+        default=[],
+        metavar="NODE_ID",
+        help="leave this test, named without its parameters, to torch's checker",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "gradaudit(enabled=True): run this test's checks with gradaudit's checker")
+    config.addinivalue_line("markers", "gradaudit: run this test's gradient checks with gradaudit's checker")
     notices, logger = _LiveNotices(config), logging.getLogger("gradaudit")
     config.pluginmanager.register(notices)
     logger.addHandler(notices)
@@ -71,13 +77,13 @@ def pytest_collection(session: pytest.Session) -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
-    mark = item.get_closest_marker("gradaudit")
-    if not (mark.kwargs.get("enabled", True) if mark else item.config.getoption("gradaudit")):
+    is_exempt = item.nodeid.partition("[")[0] in item.config.getoption("gradaudit_except")
+    if not (item.get_closest_marker("gradaudit") or (item.config.getoption("gradaudit") and not is_exempt)):
         return (yield)
-    from gradaudit.targets.suite.witness import Witness
+    from gradaudit.targets.suite.site_log import SiteLog
 
-    witness = item.config.stash[_WITNESS] = item.config.stash.get(_WITNESS, None) or Witness(item.config)
-    recorder = witness.recorder(item)
+    site_log = item.config.stash[_SITE_LOG] = item.config.stash.get(_SITE_LOG, None) or SiteLog(item.config)
+    recorder = site_log.recorder(item)
     with _routed(True, recorder) as counts:
         assert counts
         item.stash[_SEEN] = counts, recorder
@@ -91,7 +97,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
         counts, recorder = item.stash[_SEEN]
         del item.stash[_SEEN]
         checks = counts.full + counts.fast
-        if (sites := item.config.stash[_WITNESS].sites(item, recorder, checks)) or checks:
+        if (sites := item.config.stash[_SITE_LOG].sites(item, recorder, checks)) or checks:
             # On the report, and in plain types, so that it crosses xdist.
             report.gradaudit = {
                 "checks": checks,
@@ -121,7 +127,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
             if tally["weak"]:
                 terminalreporter.line(f"  {test}: {tally['weakest']}")
     if by_test:
-        from gradaudit.targets.suite.witness import findings
+        from gradaudit.targets.suite.site_log import findings
 
         lines = findings(tally["sites"] for tally in by_test.values())
         shown = lines if config.getoption("verbose") > 0 or len(lines) <= _MOST_FINDINGS + 1 else lines[:_MOST_FINDINGS]

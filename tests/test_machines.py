@@ -82,7 +82,10 @@ def test_a_device_side_assert_before_a_time_out_is_an_error(monkeypatch, tmp_pat
 
     monkeypatch.setattr(timing, "_synchronize", synchronize)
     case = Case(id="a", op="a", check="", device="cuda", dtype="")
-    row = timing._time(SimpleNamespace(run=run), case, Engine.TORCH, 0, 1e6, timing.Alarm())
+    alarm = timing.Alarm()
+    row = timing._time(
+        SimpleNamespace(run=run), case, Engine.TORCH, 0, 1e6, alarm, timing.Pacer(alarm, 1e6, skims=False)
+    )
     assert row.outcome is Outcome.ERROR and "device-side assert" in row.message  # after which its worker is replaced
 
 

@@ -47,7 +47,7 @@ def test_the_option_routes_every_call_and_its_summary_crosses_xdist(tmp_path):
     output = pytest_in(project(tmp_path, {"test_it.py": SUITE}), "--gradaudit", "-n1")
     assert "2 failed, 2 passed" in output
     assert "4 gradient checks in 4 tests ran at full strictness; 2 of them had asked for fast mode." in output
-    assert "all-zero Jacobian, which proves little: test_it.py::test_zero\n" in output
+    assert "vacuous: test_it.py:20: the Jacobian is zero" in output
 
 
 def test_unused_it_imports_no_torch_and_prints_nothing(tmp_path):

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradaudit.source.checks import Checks
+from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Source, span
+from gradaudit.source.patch import Change
 from gradaudit.source.reasons import is_slow_name, may_be_time
 from gradaudit.source.resolve import Resolver
 from gradaudit.source.users import Users
 from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import Marker
 from gradaudit.targets.suite import ci_jobs
-from gradaudit.targets.suite.addopts import with_option
+from gradaudit.targets.suite.addopts import added_options, with_options
 from gradaudit.targets.suite.find_guards import guards
 from gradaudit.targets.suite.find_pins import pins
 from gradaudit.targets.suite.kind import SUITE
@@ -29,7 +30,7 @@ def lifted(text, folder):
     """Gives the file without the guards and pins that a scan may lift."""
     (folder / "t.py").write_bytes(data := text.encode())
     source = Source(data)
-    found = [*guards(source, Checks(Resolver(), Users(folder)), CONVENTIONS), *pins(source, CONVENTIONS)]
+    found = [*guards(source, CheckFinder(Resolver(), Users(folder)), CONVENTIONS), *pins(source, CONVENTIONS)]
     orders = []
     for each in (each for each in found if each.lift and not each.obstacle):
         where = {"file": "t.py", "line": each.node.lineno, "span": span(each.node), "about": each.about}
@@ -138,16 +139,27 @@ def test_the_marks_that_a_conftest_leaves_out():
     ],
 )
 def test_adding_to_addopts(name, before, after):
-    assert with_option(name, before.encode(), "--x") == after.encode()
+    assert with_options(name, before.encode(), ["--x"]) == after.encode()
+
+
+@pytest.mark.parametrize("name", ["pytest.ini", "setup.cfg", "pyproject.toml", "pytest.toml"])
+def test_several_options_in_a_new_file(name):
+    options = ["--x", "--y=a.py::b"]
+    assert added_options(name, Change(b"", with_options(name, b"", options))) == options
 
 
 def test_a_configuration_that_cannot_be_extended_is_refused():
     with pytest.raises(SyntaxError):
-        with_option("pyproject.toml", b'[tool]\npytest.ini_options.addopts = "-q"\n', "--x")
+        with_options("pyproject.toml", b'[tool]\npytest.ini_options.addopts = "-q"\n', ["--x"])
 
 
 def test_reasons_that_leave_room_for_time():
     unclear = ["", "Skipped!", "TODO", "slow since the solver iterates", "the adjoint takes a while"]
-    other = ["needs the licensed data set", "slow and flaky", "too slow on the GPU", "wrong at zero"]
+    other = [
+        "needs the licensed data set",
+        "slow and flaky",
+        "too slow on the GPU",
+        "slow, and empties the home folder",
+    ]
     assert all(map(may_be_time, unclear)) and not any(map(may_be_time, other))
     assert is_slow_name("slow_gradient") and not is_slow_name("slow_conv3d")

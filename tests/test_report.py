@@ -17,7 +17,7 @@ from gradaudit.render.table import Table, printable, to_markdown
 from gradaudit.scan import results_file
 from gradaudit.scan.conclude import conclude
 from gradaudit.scan.merge import merge
-from gradaudit.scan.records import Policy
+from gradaudit.scan.records import Patch, Policy
 from gradaudit.scan.report import markdown
 from gradaudit.targets.records import TargetSpec
 from tests.helpers import ROOT
@@ -49,7 +49,9 @@ def test_the_report():
         """\
 ## Gradient checks in db.py:op_db
 
-1 marker can go or shrink. That brings back 3 cases, and adds 1.05 s to CI. Verdicts: 1 broken, 1 remove, 1 switch. 1 case failed.
+- 1 case failed.
+- 1 marker can go or shrink. That brings back 3 cases, and adds 1.05 s to CI.
+- gradaudit's checker makes the cases of 1 more marker strict: they take 0 s today, and 0.02 s with it.
 
 ### Failures
 
@@ -64,6 +66,8 @@ def test_the_report():
 | broken | db.py:9 | ops | too slow | 1 |  |  | `bad/cuda/float64: fail with torch's checker` |
 | remove | db.py:3 | ops | too slow | 3 | 0.562 s (A) |  |  |
 | switch | db.py:7 | ops | too slow | 1 | > 1 s (A) | 0.020 s (A) |  |
+
+Verdicts: 1 broken, 1 remove, 1 switch.
 
 ### Seconds for gradgrad on cpu, full mode, machine A
 
@@ -158,7 +162,7 @@ def test_two_lists_of_one_module_do_not_merge():
 def test_the_report_shows_every_marker_that_the_patch_edits():
     rows = [row("a/cpu/float64")]
     found = conclude(results([marker(rows, in_scope=False)], rows, policy=Policy(ci_devices=("cpu",))), None)
-    assert found.decided == found.edits != []
+    assert found.decided == found.edits(Patch.UNSKIP) != []
 
 
 def test_a_file_of_format_1_opens_whole():

@@ -81,7 +81,7 @@ def test_verdicts(scanned):
 
 
 def test_only_what_a_verdict_needs_is_run(scanned):
-    assert not {"flaky", "insider", "computed", "imported"} & outcomes(scanned.results).keys()
+    assert "flaky" not in outcomes(scanned.results)
     assert outcomes(scanned.results, "gradaudit") == {"large": "pass", "uneven": "pass"}
 
 

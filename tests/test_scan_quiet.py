@@ -123,7 +123,6 @@ NOISY = {
                 self.verify(Leaky.apply, x(900))
 
             @pytest.mark.slow
-
             def test_held(self):
                 self.verify(torch.exp, x())
 
@@ -173,7 +172,7 @@ NOISY = {
         def test_counts_its_calls():
             calls = []
             gradcheck(lambda t: calls.append(1) or t.sin(), x(1), check_undefined_grad=False)
-            assert len(calls) == 5
+            assert len(calls) == 3
 
         def test_gradcheck_to_do():
             pass
@@ -218,8 +217,9 @@ def test_the_patches_leave_the_suite_green_and_the_library_alone(noisy):
     assert re.search(r"\n\d+ passed in", patched(noisy, *PATCHES))
     text = (noisy.folder / "tests/test_it.py").read_text()
     assert "self.verify(Leaky.apply, x(900), fast_mode=True)" in text
-    assert "@pytest.mark.gradaudit(enabled=False)\n    def test_hidden_fault" in text
-    assert "addopts = --gradaudit -ra" in (noisy.folder / "setup.cfg").read_text()
+    assert (
+        "--gradaudit-except=tests/test_it.py::TestLayers::test_hidden_fault" in (noisy.folder / "setup.cfg").read_text()
+    )
     assert (noisy.folder / "lib/__init__.py").read_text() == library
 
 

@@ -200,7 +200,7 @@ def zoo(tmp_path_factory):
 
 def test_every_form_of_marker(zoo):
     assert verdicts(zoo.results) == {
-        "wrapper": "ignored",
+        "wrapper": "review",
         "Base.test_inherited": "remove",
         "Shared.test_shared": "unproven",
         "the whole file": "narrow",
@@ -272,5 +272,5 @@ WEAK = """
 
 def test_a_weak_pass_proves_nothing(tmp_path):
     gradaudit("scan", ".", cwd=project(tmp_path, {"test_it.py": WEAK}))
-    assert [marker["verdict"] for marker in saved(tmp_path)["markers"]] == ["unproven", "ignored"]
+    assert [marker["verdict"] for marker in saved(tmp_path)["markers"]] == ["unproven", "keep"]
     assert "passes only as strictly as fast mode" in (tmp_path / "reports/gradaudit/report.md").read_text()

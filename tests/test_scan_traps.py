@@ -169,7 +169,7 @@ SUITE = {
         @pytest.mark.skip(reason="too slow")
         def test_message():
             with pytest.raises(RuntimeError, match="slow mode"):
-                torch.autograd.gradcheck(lambda t: t + t.detach(), x(), fast_mode=bool(1))
+                torch.autograd.gradcheck(lambda t: t + t.detach(), x(), **{"fast" + "_mode": True})
     """,
     "tests/unit/test_both.py": """
         import pytest
@@ -211,7 +211,7 @@ def test_verdicts_in_a_suite(scanned):
         "test_false_string": "unproven",
         "test_main": "remove",
         "test_gate": "remove",
-        "test_open_gate": "unproven",
+        "test_open_gate": "ignored",
         "test_confesses": "ignored",
         "TestPartly": "unproven",
         "Shared.test_shared": "unproven",

@@ -18,7 +18,7 @@ _MOST_EXPLAINED = 100  # input numbers
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckCall:
     """One call of torch's checker, before it runs."""
 
     func: Callable[..., Any]
@@ -33,14 +33,14 @@ class Check:
 
     def run(self) -> Any:
         __tracebackhide__ = True
-        watched = _Watched(self.func)
+        watched = _Compared(self.func)
         passed = (gradcheck if self.is_ours else torch_checker)(watched, self.inputs, **self.options)
         for counts in _open:
             counts.zero += not watched.moved
         return passed
 
 
-Around = Callable[[Check], Any]  # runs the check, or stands in for it
+Around = Callable[[CheckCall], Any]  # runs the check, or stands in for it
 
 
 @dataclass(eq=False)
@@ -90,8 +90,8 @@ def _entry(func: Callable[..., Any], inputs: Any, **options: Any) -> Any:
         counts.routed += ours
         counts.fast += fast
         counts.full += not fast
-    check = Check(func, inputs, options | {"fast_mode": fast}, is_ours=ours, asks_for_fast_mode=fast)
-    return next((counts.around for counts in _open if counts.around), Check.run)(check)
+    check = CheckCall(func, inputs, options | {"fast_mode": fast}, is_ours=ours, asks_for_fast_mode=fast)
+    return next((counts.around for counts in _open if counts.around), CheckCall.run)(check)
 
 
 def _explain(func: Any, inputs: Any, *rest: Any) -> str:
@@ -102,7 +102,7 @@ def _explain(func: Any, inputs: Any, *rest: Any) -> str:
     return ""
 
 
-class _Watched:
+class _Compared:
     """A function that notices whether its output ever changes, without any call of its own."""
 
     def __init__(self, func: Callable[..., Any]) -> None:

@@ -13,7 +13,7 @@ DEFAULT_TOLERANCES = (1e-5, 1e-3)  # torch's atol and rtol
 Place = tuple[str, int]  # a file and a line
 
 
-class Finding(TextEnum):
+class Weakness(TextEnum):
     """Reports list them in this order."""
 
     UNHEEDED = "unheeded"  # a failure could not fail the test
@@ -30,7 +30,7 @@ class Site(Struct, frozen=True, kw_only=True):
     test: str = ""
     mode: Literal["full", "fast"] = "full"  # fast if any call is
     runs: int = 0  # calls in an ordinary run
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Weakness, ...] = ()
     missed: int = 0  # cases that did not reach it
     judged: int = 0  # calls that were looked at, with those that a marker holds back
     atol: float = 0.0
@@ -59,8 +59,8 @@ def by_place(sites: Iterable[Site]) -> list[Site]:
 
 def add(a: Site, b: Site) -> Site:
     findings = {*a.findings, *b.findings}
-    if any(each.judged and Finding.VACUOUS not in each.findings for each in (a, b)):
-        findings.discard(Finding.VACUOUS)
+    if any(each.judged and Weakness.VACUOUS not in each.findings for each in (a, b)):
+        findings.discard(Weakness.VACUOUS)
     tightest = [each.tightest for each in (a, b) if each.tightest]
     return Site(
         file=a.file,
@@ -68,7 +68,7 @@ def add(a: Site, b: Site) -> Site:
         test=a.test or b.test,
         mode="fast" if any(each.mode == "fast" for each in [s for s in (a, b) if s.judged] or (a, b)) else "full",
         runs=a.runs + b.runs,
-        findings=tuple(finding for finding in Finding if finding in findings),
+        findings=tuple(finding for finding in Weakness if finding in findings),
         missed=a.missed + b.missed,
         judged=a.judged + b.judged,
         atol=max(a.atol, b.atol),
@@ -84,17 +84,17 @@ def add(a: Site, b: Site) -> Site:
     )
 
 
-def with_finding(site: Site, finding: Finding) -> Site:
-    return structs.replace(site, findings=tuple(each for each in Finding if each is finding or each in site.findings))
+def with_finding(site: Site, finding: Weakness) -> Site:
+    return structs.replace(site, findings=tuple(each for each in Weakness if each is finding or each in site.findings))
 
 
-def explain(site: Site, finding: Finding) -> str:
+def explain(site: Site, finding: Weakness) -> str:
     """Says what a finding means at this site."""
-    if finding is Finding.UNHEEDED:
+    if finding is Weakness.UNHEEDED:
         return "a failure would not fail the test"
-    if finding is Finding.VACUOUS:
+    if finding is Weakness.VACUOUS:
         return "the Jacobian is zero, or below the tolerance"
-    if finding is Finding.NEVER_RAN:
+    if finding is Weakness.NEVER_RAN:
         return f"not reached in {site.missed:,} of its test's cases" if site.runs else "not reached"
     faults = " or ".join(filter(None, [", ".join(site.passes[:-1]), *site.passes[-1:]]))
     return "; ".join(filter(None, [f"passes a {faults} gradient", tolerance_advice(site)]))

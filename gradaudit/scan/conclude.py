@@ -4,7 +4,6 @@ import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,12 +15,13 @@ from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.records import MarkerRow, Measurement, Patch, Results, Verdict, unmeasured
 from gradaudit.scan.routing import route
 from gradaudit.scan.trial import Offer, Trial, Tried
-from gradaudit.source.patch import Changes
+from gradaudit.source.patch import Changes, clashes
 from gradaudit.source.users import Users
 from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import TargetSpec
 from gradaudit.workers.slots import LocalSlot
 
+_CLASH = "no patch yet, since another patch edits the next line; apply that, and scan again"
 _UNSAFE = "is written in a way that cannot be edited safely"
 
 
@@ -63,25 +63,25 @@ def conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
     root, files = _find_sources(results)
     if root is None:
         return Conclusion(results, evidence, decide(results.markers, evidence, results.policy), root=None)
-    writer = _Writer(results, evidence, root, files)
+    drafter = _Drafter(results, evidence, root, files)
     trial = Trial(slots=slots, results=results, spec=_moved(results, root), root=str(root), evidence=evidence)
     trials: dict[object, Tried] = {}  # so that a patch is not rehearsed again for another's faults
     while True:
-        decisions = writer.decide()
-        offers = writer.offers(decisions)
+        decisions = drafter.decide()
+        offers = drafter.offers(decisions)
         patches, emptied = {}, list[str]()
         for patch, offer in offers.items():
-            changes, objections = writer.write(offers, patch)
+            changes, objections = drafter.write(offers, patch)
             if changes:
                 patches[patch], key = changes, tuple(changes.items())
                 tried = trials[key] = trials.get(key) or trial.of(offer, changes)
                 objections, emptied = tried.objections, [*emptied, *tried.emptied]
-            writer.note(patch, objections)
-        if not writer.take_objections():
+            drafter.note(patch, objections)
+        if not drafter.take_objections() and not drafter.defers_clashes(patches):
             return Conclusion(results, evidence, decisions, root, patches, offers[Patch.SWITCH].routing, emptied)
 
 
-class _Writer:
+class _Drafter:
     """Writes the patches, and remembers what has been objected to."""
 
     def __init__(self, results: Results, evidence: Evidence, root: Path, files: dict[str, bytes]) -> None:
@@ -90,12 +90,16 @@ class _Writer:
         self._no_switch = self._kind.switch_obstacle(self._users)
         self._routes = self._kind.routes_tests and not self._no_switch
         self._unrouted: set[str] = set()
+        self._clashing: set[str] = set()  # the files that switch.patch must leave to the others
         self._objections: list[tuple[Patch, object, str]] = []
 
     def decide(self) -> list[Decision]:
         decisions = decide(self._markers, self._evidence, self._results.policy)
-        stays = partial(dataclasses.replace, note=self._no_switch, enables=())
-        return [stays(d) if d.verdict is Verdict.SWITCH and self._no_switch else d for d in decisions]
+        for index, decision in enumerate(decisions):
+            why = self._no_switch or (_CLASH if decision.marker.file in self._clashing else "")
+            if decision.verdict is Verdict.SWITCH and why:
+                decisions[index] = dataclasses.replace(decision, note=why, enables=())
+        return decisions
 
     def offers(self, decisions: list[Decision]) -> dict[Patch, Offer]:
         offers = {patch: Offer([d for d in decisions if d.verdict.patch is patch]) for patch in Patch}
@@ -103,7 +107,7 @@ class _Writer:
         edited = [d for d in switches if not (self._kind.routes_tests and _is_left_in_place(d.marker))]
         offers[Patch.SWITCH] = Offer(edited)
         if self._routes:
-            routing, sent = route(self._results, decisions, self._unrouted)
+            routing, sent = route(self._results, decisions, self._unrouted, self._clashing)
             spent = sum(added_seconds(offer.decisions, self._evidence, patch) for patch, offer in offers.items())
             total = self._results.policy.total_budget
             if total is None or spent + sum(test.seconds_ours - test.seconds for test in sent) <= total:
@@ -129,6 +133,12 @@ class _Writer:
                 return {}, found or dict.fromkeys(blamed, _UNSAFE)
 
         return edit(offers[patch].decisions, offers[patch].routing)
+
+    def defers_clashes(self, patches: Mapping[Patch, Changes]) -> bool:
+        others = (changes for patch, changes in patches.items() if patch is not Patch.SWITCH)
+        found = {file for changes in others for file in clashes(patches.get(Patch.SWITCH, {}), changes)}
+        self._clashing |= found
+        return bool(found)
 
     def note(self, patch: Patch, objections: Mapping[object, str]) -> None:
         self._objections += [(patch, key, why) for key, why in objections.items()]

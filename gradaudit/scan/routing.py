@@ -11,7 +11,7 @@ from gradaudit.targets.records import Lift, Watched
 
 
 @dataclass(frozen=True)
-class Effect:
+class Prospect:
     """What `--gradaudit` would do to the tests that check gradients today."""
 
     made_strict: int  # checks
@@ -20,13 +20,13 @@ class Effect:
     failing: list[Watched]
 
 
-def effect(tests: Sequence[Watched]) -> Effect:
+def prospect(tests: Sequence[Watched]) -> Prospect:
     today = [test for test in tests if test.lift is Lift.NOTHING and test.outcome.as_expected and test.checks]
-    return Effect(
+    return Prospect(
         made_strict=sum(map(_made_strict, today)),
         seconds_before=sum(test.seconds for test in today),
         seconds_after=sum(test.seconds_ours for test in today),
-        failing=[test for test in today if any(site.failure for site in test.sites)],
+        failing=[test for test in today if not test.settled and test.sites],
     )
 
 
@@ -36,22 +36,25 @@ def gains(test: Watched, budget: float) -> bool:
     return runs and (_made_strict(test) > 0 or test.seconds - test.seconds_ours > budget)
 
 
-def route(results: Results, decisions: Sequence[Decision], vetoed: Collection[str]) -> tuple[Routing, list[Watched]]:
+def route(
+    results: Results, decisions: Sequence[Decision], vetoed: Collection[str], closed_files: Collection[str]
+) -> tuple[Routing, list[Watched]]:
     """Chooses the way with the fewer edits, if the other patches leave anything to gain. Also gives the tests sent."""
     budget = results.policy.budget
     enabled = [(d, case.removesuffix(d.marker.lift.suffix)) for d in decisions for case in d.enables]
     proven = {case for d, case in enabled if d.verdict.patch is Patch.SWITCH and d.marker.action != "fast_mode"}
     mended = {case for d, case in enabled if d.marker.action == "fast_mode" and _edits_the_pin(d)}
     ran = [test for test in results.tests if test.outcome.as_expected or test.outcome is Outcome.TIMEOUT]
-    unsafe = {_function(t) for t in ran if t.id in vetoed or not (t.id in proven or _is_safe(t, budget))}
-    sent = [test for test in ran if test.lift is Lift.NOTHING and test.checks and _function(test) not in unsafe]
-    gaining = [test for test in sent if test.file and gains(test, budget)]
-    marked = sorted({_function(test) for test in gaining if test.id not in mended})
+    unsafe = [t for t in ran if t.id in vetoed or not (t.id in proven or _is_safe(t, budget))]
+    exempt, unmarkable = sorted({test.name for test in unsafe}), set(map(_function, unsafe))
+    sent = [test for test in ran if test.lift is Lift.NOTHING and test.checks and test.name not in exempt]
+    gaining = [test for test in sent if gains(test, budget)]
     is_whole = results.config and all(test.outcome is not Outcome.NOT_RUN for test in results.tests)
-    is_shorter = 1 + len(unsafe) < len(set(map(_function, gaining)))
-    if marked and is_whole and is_shorter and all(file for file, _ in unsafe):
-        return Routing(results.config, tuple(sorted(unsafe))), sent
-    return Routing("", tuple(marked)), [test for test in sent if _function(test) in marked]
+    if is_whole and 1 + len(exempt) < len({test.name for test in gaining}) and {t.id for t in gaining} - mended:
+        return Routing(config=results.config, exempt=tuple(exempt)), sent
+    needing = (test for test in gaining if test.id not in mended and test.file and test.file not in closed_files)
+    marked = sorted(set(map(_function, needing)) - unmarkable)
+    return Routing(marked=tuple(marked)), [test for test in sent if _function(test) in marked]
 
 
 def _edits_the_pin(decision: Decision) -> bool:

@@ -20,7 +20,7 @@ from gradaudit.scan.merge import merge_tests
 from gradaudit.scan.observed import observed
 from gradaudit.scan.records import RUNS, Engine, Measurement, Policy, Results
 from gradaudit.scan.survey import with_twins
-from gradaudit.scan.watch import Batch, batches, watch
+from gradaudit.scan.watch import Round, batches, watch
 from gradaudit.targets.records import Case, Lift, Watched
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.slots import Slot, drain
@@ -81,6 +81,8 @@ class Session:
             self._take_inventory(progress)
             self._evidence = Evidence(self._results.cases, self._results.policy.budget)
             self._measure_all(self._chosen(), progress)
+            self._save()
+            self._watch_held_tests(progress)
         finally:
             self._save()
         return replace(self._results, complete=True)  # the file says so once the report is written too
@@ -126,24 +128,27 @@ class Session:
         return cases - ({row.plain for row in results.cases if row.id in held and row.id != row.plain} - held)
 
     def _take_inventory(self, progress: Progress) -> None:
-        """Watches the tests that run today and, if a switch of checker would serve, those that a patch may free."""
-        options = self._options
         waiting = [test for test in self._results.tests if test.outcome is Outcome.NOT_RUN]
-        self._watch([test for test in waiting if test.id in self._allowed], options.timeout, progress)
-        if any(routing.gains(test, options.policy.budget) for test in self._results.tests):
-            holding = (m for m in self._results.markers if m.candidate and m.action != "fast_mode")
-            held = {case.removesuffix(m.lift.suffix) for m in holding for case in m.covers if case in self._allowed}
-            held -= {test.id for test in self._results.tests if test.lift is not Lift.NOTHING}
-            tests = [replace(test, lift=Lift.SKIPS) for test in self._results.tests if test.id in held]
+        self._watch([test for test in waiting if test.id in self._allowed], self._options.timeout, progress)
+
+    def _watch_held_tests(self, progress: Progress) -> None:
+        """Learns what a switch of the whole suite would do to the tests that a patch or another job may run."""
+        results, options = self._results, self._options
+        if any(routing.gains(test, options.policy.budget) for test in results.tests):
+            holding = (marker for marker in results.markers if marker.candidate and marker.action != "fast_mode")
+            cases = (case for marker in holding for case in marker.covers if case in self._allowed)
+            held = {self._evidence.cases[case].plain for case in cases if not self._evidence.failure(case)}
+            held -= {test.id for test in results.tests if test.lift is not Lift.NOTHING}
+            tests = [replace(test, lift=Lift.SKIPS) for test in results.tests if test.id in held]
             self._watch(tests, min(options.timeout, _HELD_BUDGETS * options.policy.budget), progress)
 
     def _watch(self, tests: Sequence[Watched], seconds: float, progress: Progress) -> None:
         results, memory, seen = self._results, self._options.memory, list[Watched]()
         loading = results.target_kind.loading(results.target)
 
-        def jobs(device: str) -> Iterator[Batch]:
+        def jobs(device: str) -> Iterator[Round]:
             for batch in batches((test for test in tests if test.device == device), len(self._slots)):
-                yield Batch(loading=loading, tests=batch, seconds=seconds, memory=memory, root=results.root)
+                yield Round(loading=loading, tests=batch, seconds=seconds, memory=memory, root=results.root)
 
         try:
             for result in drain(self._slots, watch, {slot.device: jobs(slot.device) for slot in self._slots}):

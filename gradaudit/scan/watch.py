@@ -21,13 +21,14 @@ from gradaudit.workers.slots import LocalSlot
 if TYPE_CHECKING:
     from gradaudit.scan.worker import timing, watching
 else:
-    timing, watching = (RemoteModule(f"gradaudit.scan.worker.{name}") for name in ("timing", "watching"))
+    timing = RemoteModule("gradaudit.scan.worker.timing")
+    watching = RemoteModule("gradaudit.scan.worker.watching")
 
 _MOST_TO_A_WORKER = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
+class Round:
     loading: Loading[Target]
     tests: tuple[Watched, ...]
     seconds: float  # the limit of each test
@@ -44,7 +45,7 @@ def batches(tests: Iterable[Watched], slots: int) -> Iterator[tuple[Watched, ...
         yield from (neighbours[start : start + size] for start in range(0, len(neighbours), size))
 
 
-def watch(slot: LocalSlot, batch: Batch) -> tuple[list[Watched], dict[str, str]]:
+def watch(slot: LocalSlot, batch: Round) -> tuple[list[Watched], dict[str, str]]:
     """Also gives the hashes of the project's files that the tests imported."""
     watcher, seen = _Watcher(slot, batch), list[Watched]()
     while len(seen) < len(batch.tests):
@@ -57,7 +58,7 @@ def watch(slot: LocalSlot, batch: Batch) -> tuple[list[Watched], dict[str, str]]
 
 
 class _Watcher:
-    def __init__(self, slot: LocalSlot, batch: Batch) -> None:
+    def __init__(self, slot: LocalSlot, batch: Round) -> None:
         self._slot, self._batch, self._alone = slot, batch, False
         self.sources: dict[str, str] = {}
 

@@ -18,7 +18,7 @@ _OTHER_FRAMEWORKS = ("jax", "autograd", "tensorflow", "chainer", "paddle", "onef
 _PLAIN = ast.Import | ast.ImportFrom | ast.Pass | Function
 
 
-class Checks:
+class CheckFinder:
     """Goes by a function's body where the project defines it, and otherwise by its name."""
 
     def __init__(self, resolver: Resolver, users: Users) -> None:

@@ -133,8 +133,15 @@ def names_a_cause(text: str) -> bool:
 
 
 def may_be_time(reason: str) -> bool:
-    """Whether a skip gives no reason, or an unclear one that mentions time. Its cases are then worth a run."""
-    return not names_a_cause(reason) if mentions_time(reason) else says_nothing_else(reason)
+    """Whether a skip gives no reason, or an unclear one that mentions time. Its cases are then worth a run.
+
+    A clause about time may use any words, and so may its explanation. Another clause with new words is another reason.
+    """
+    if not mentions_time(reason):
+        return says_nothing_else(reason)
+    clauses = _CLAUSE_END.split(re.sub(r"(?i)[:(]|\b(?:since|because)\b", " ", _pruned(reason)))
+    others = (clause for clause in clauses if not _TIME.search(clause))
+    return not names_a_cause(reason) and _BESIDE_TIME.issuperset(re.findall(r"\w+", " ".join(others).lower()))
 
 
 def _has_only_known_words(clause: str) -> bool:

@@ -75,7 +75,8 @@ class Routing(NamedTuple):
     """Which tests a patch sends to our checker, beside those of its markers."""
 
     config: str = ""  # the file in which it switches the whole suite, if it does
-    marked: tuple[tuple[str, int], ...] = ()  # the functions that get our mark or, with `config`, are exempt
+    exempt: tuple[str, ...] = ()  # the tests that the switch then leaves out
+    marked: tuple[tuple[str, int], ...] = ()  # or else the functions that get our mark, by file and line
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,7 +64,7 @@ class Case(Struct, frozen=True, kw_only=True, gc=False):
         return self.id.removesuffix(self.lift.suffix)
 
 
-class Call(Struct, frozen=True, order=True):
+class HelperCall(Struct, frozen=True, order=True):
     """A call of a helper that leaves the mode to the helper's default."""
 
     file: str
@@ -93,7 +93,7 @@ class Marker(Struct, frozen=True, kw_only=True):
     inert: str = ""  # why it holds nothing back
     gated: bool = False  # whether only a run of a test shows if it acts
     shared: bool = False  # whether it stands outside any test
-    calls: tuple[Call, ...] = ()  # for a helper's default
+    calls: tuple[HelperCall, ...] = ()  # for a helper's default
 
     @property
     def key(self) -> tuple[str, Span]:
@@ -112,7 +112,7 @@ class Marker(Struct, frozen=True, kw_only=True):
     def lift(self) -> Lift:
         return lift_of(self.about, pin=self.action == "fast_mode")
 
-    def calls_to_edit(self, held: Collection[str]) -> tuple[list[Call], bool]:
+    def calls_to_edit(self, held: Collection[str]) -> tuple[list[HelperCall], bool]:
         """Chooses the calls that must ask for fast mode once it is no longer the default.
 
         If they are the most, the default stays, and the others ask for full mode. Also gives what they ask for.
@@ -131,6 +131,7 @@ class Watched(Struct, frozen=True, kw_only=True):
     """A test that may reach a checker, and what one run of it showed."""
 
     id: str  # of its case
+    name: str  # its node id, without parameters
     device: str
     file: str = ""  # this and `line` are of its `def`, if that is the project's
     line: int = 0

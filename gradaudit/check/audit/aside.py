@@ -4,14 +4,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from torch.autograd.gradcheck import GradcheckError
+
 from gradaudit.check import notices
-from gradaudit.check.audit.probe import Probe, moving_inputs
-from gradaudit.check.intercept import Check
+from gradaudit.check.audit.glimpse import Glimpse, moving_inputs
+from gradaudit.check.entrances.drop_in import gradcheck
+from gradaudit.check.intercept import CheckCall
 from gradaudit.check.state import RandomState
 
 
 @contextmanager
-def aside(check: Check) -> Iterator[list[notices.WeakPass]]:
+def aside(check: CheckCall) -> Iterator[list[notices.WeakPass]]:
     """Keeps the errors, warnings and random numbers of the block inside it."""
     random_state, listeners = RandomState(moving_inputs(check.inputs)), notices.listeners.copy()
     weak: list[notices.WeakPass] = []
@@ -25,10 +28,22 @@ def aside(check: Check) -> Iterator[list[notices.WeakPass]]:
         random_state.restore()
 
 
-def forecast(check: Check, *, precise_over: float) -> tuple[Probe | None, float]:
+def forecast(check: CheckCall, *, precise_over: float) -> tuple[Glimpse | None, float]:
     """Forecasts full mode's seconds from one call, and from a few more if the answer matters."""
     with aside(check):
-        probe = Probe(check.func, check.inputs)
-        rough = probe.full_mode_seconds(precise=False)
-        return probe, probe.full_mode_seconds(precise=True) if rough > precise_over else rough
+        glimpse = Glimpse(check.func, check.inputs)
+        rough = glimpse.full_mode_seconds(precise=False)
+        return glimpse, glimpse.full_mode_seconds(precise=True) if rough > precise_over else rough
     return None, 0.0
+
+
+def fails_at_a_finer_step(check: CheckCall) -> bool:
+    """Confirms a failure. A call may ask for fast mode because its own step is too coarse for a right gradient."""
+    with aside(check):
+        try:
+            gradcheck(
+                check.func, check.inputs, **{**check.options, "eps": check.options["eps"] / 100, "fast_mode": True}
+            )
+        except GradcheckError:
+            return True
+    return False

@@ -8,16 +8,16 @@ from typing import Any
 from msgspec.structs import replace
 from torch.autograd.gradcheck import GradcheckError
 
-from gradaudit.check.audit.aside import aside, forecast
-from gradaudit.check.audit.heed import Doubt, doubt
+from gradaudit.check.audit.aside import aside, fails_at_a_finer_step, forecast
+from gradaudit.check.audit.glimpse import Glimpse, moving_inputs, real_size
+from gradaudit.check.audit.heed import Loss, loss
 from gradaudit.check.audit.planting import Tolerances, plant, strict, tighter_tolerances
-from gradaudit.check.audit.probe import Probe, moving_inputs, real_size
 from gradaudit.check.entrances.drop_in import gradcheck
-from gradaudit.check.intercept import Check
+from gradaudit.check.intercept import CheckCall
 from gradaudit.check.torch_private import GRADCHECK, torch_checker
 from gradaudit.common import clock
 from gradaudit.common.records import storable
-from gradaudit.common.sites import Finding, Place, Site, add
+from gradaudit.common.sites import Place, Site, Weakness, add
 
 SLOW = 0.05  # seconds: a full-mode check that is forecast to take longer is not waited for
 _WORTH_A_FORECAST = 20  # input numbers
@@ -32,10 +32,10 @@ class Recorder:
     def __init__(self, locate: Locate) -> None:
         self._locate = locate
         self.sites: dict[Place, Site] = {}
-        self.doubts: dict[Place, Doubt] = {}
+        self.losses: dict[Place, Loss] = {}
         self.failed: set[Place] = set()
 
-    def __call__(self, check: Check) -> Any:
+    def __call__(self, check: CheckCall) -> Any:
         __tracebackhide__ = True
         place, site = self._arrive(check)
         try:
@@ -48,17 +48,17 @@ class Recorder:
         finally:
             self._record(place, site)
 
-    def place(self) -> tuple[Place, Doubt]:
+    def place(self) -> tuple[Place, Loss]:
         """Finds the site of the check that is starting."""
         frames = list(_frames())
         entrance = next(frame for frame in frames if frame.f_globals is vars(GRADCHECK))
         outside = [frame for frame in frames[frames.index(entrance) :] if not _is_a_checkers(frame)]
         place, between = self._locate(outside)
-        return place, doubt(between, raises=entrance.f_locals.get("raise_exception", True))
+        return place, loss(between, raises=entrance.f_locals.get("raise_exception", True))
 
-    def _arrive(self, check: Check) -> tuple[Place, Site]:
-        place, doubted = self.place()
-        self.doubts[place] = max(doubted, self.doubts.get(place, doubted))
+    def _arrive(self, check: CheckCall) -> tuple[Place, Site]:
+        place, lost = self.place()
+        self.losses[place] = max(lost, self.losses.get(place, lost))
         return place, Site(
             file=place[0],
             line=place[1],
@@ -73,15 +73,19 @@ class Recorder:
     def _record(self, place: Place, site: Site) -> None:
         self.sites[place] = add(self.sites[place], site) if place in self.sites else site
 
-    def _planted(self, check: Check, site: Site, probe: Probe | None) -> Site:
+    def _planted(self, check: CheckCall, site: Site, glimpse: Glimpse | None) -> Site:
         known, written = self.sites.get((site.file, site.line)), (site.atol, site.rtol)
         could_be_blind = check.is_fast or written != strict(written)
-        if known and Finding.VACUOUS not in known.findings and (Finding.BLIND in known.findings or not could_be_blind):
+        if (
+            known
+            and Weakness.VACUOUS not in known.findings
+            and (Weakness.BLIND in known.findings or not could_be_blind)
+        ):
             return site
         with aside(check):
-            probe = probe or Probe(check.func, check.inputs)
-            vacuous, passes = plant(probe, check.func, check.inputs, check.options, fast=check.is_fast)
-            findings = [Finding.VACUOUS] if vacuous else [Finding.BLIND] if passes else []
+            glimpse = glimpse or Glimpse(check.func, check.inputs)
+            vacuous, passes = plant(glimpse, check.func, check.inputs, check.options, fast=check.is_fast)
+            findings = [Weakness.VACUOUS] if vacuous else [Weakness.BLIND] if passes else []
             site = replace(site, findings=tuple(findings), passes=passes)
         return site
 
@@ -94,13 +98,13 @@ class Auditor(Recorder):
         self.spent = 0.0  # seconds in checks, with the auditor's own work
         self.settled = True  # whether our checker has passed each check that torch's has
 
-    def __call__(self, check: Check) -> Any:
+    def __call__(self, check: CheckCall) -> Any:
         __tracebackhide__ = True
         start = clock.now()
         place, site = self._arrive(check)
-        probe, full_mode = None, 0.0
+        glimpse, full_mode = None, 0.0
         if not check.is_fast and not check.is_ours and site.size >= _WORTH_A_FORECAST:
-            probe, full_mode = forecast(check, precise_over=SLOW)
+            glimpse, full_mode = forecast(check, precise_over=SLOW)
         try:
             if full_mode > SLOW:
                 site = replace(site, seconds=round(full_mode, 6), forecast=True)
@@ -111,7 +115,7 @@ class Auditor(Recorder):
                 finally:
                     site = replace(site, seconds=round(clock.now() - before, 6))
             site = self._tightened(check, self._with_ours(check, site))
-            site = site if site.failure else self._planted(check, site, probe)
+            site = site if site.failure else self._planted(check, site, glimpse)
             return True
         except GradcheckError:
             self.failed.add(place)
@@ -120,7 +124,7 @@ class Auditor(Recorder):
             self._record(place, site)
             self.spent += clock.now() - start
 
-    def _with_ours(self, check: Check, site: Site) -> Site:
+    def _with_ours(self, check: CheckCall, site: Site) -> Site:
         """Runs our checker, at a bounded cost. Where torch's was only forecast, its verdict is the check's."""
         if check.is_ours:
             return replace(site, seconds_ours=site.seconds)
@@ -134,10 +138,10 @@ class Auditor(Recorder):
             raise failure
         self.settled &= passed
         seconds = site.seconds if weak and not check.is_fast else round(clock.now() - start, 6)
-        wrong = storable(str(failure)) if failure and check.is_fast else ""
+        wrong = storable(str(failure)) if failure and check.is_fast and fails_at_a_finer_step(check) else ""
         return replace(site, seconds_ours=seconds, weak=int(bool(weak) and check.is_fast), failure=wrong)
 
-    def _tightened(self, check: Check, site: Site) -> Site:
+    def _tightened(self, check: CheckCall, site: Site) -> Site:
         written = site.atol, site.rtol
         if written == strict(written):
             return site
@@ -164,7 +168,7 @@ class Flipper(Recorder):
         self._failing = earlier.failed ^ {flipped}
         self.flipped, self.reached = flipped, False
 
-    def __call__(self, check: Check) -> bool:
+    def __call__(self, check: CheckCall) -> bool:
         place, _ = self.place()
         self.reached |= place == self.flipped
         if place in self._failing:

@@ -11,7 +11,7 @@ _CATCH_A_FAILURE = {"BaseException", "Exception", "RuntimeError", "GradcheckErro
 _ONLY_TELLS = ("print", "warn", "skip", "skipTest", "xfail", "debug", "info", "warning", "error", "exception")
 
 
-class Doubt(IntEnum):
+class Loss(IntEnum):
     """That a failure is lost on its way."""
 
     NONE = 0
@@ -19,25 +19,25 @@ class Doubt(IntEnum):
     CERTAIN = 2
 
 
-def doubt(frames: Sequence[FrameType], *, raises: bool) -> Doubt:
+def loss(frames: Sequence[FrameType], *, raises: bool) -> Loss:
     """Follows a failure from the innermost frame outwards: an exception, or else a result of False."""
-    found = Doubt.NONE if raises else Doubt.POSSIBLE
+    found = Loss.NONE if raises else Loss.POSSIBLE
     returned = not raises
     for frame in frames:
         *outer, statement = _statements(frame.f_code.co_filename, frame.f_lineno) or [ast.Pass()]
         is_bare = isinstance(getattr(statement, "value", None), ast.Call) and not _wraps_a_call(statement)
         if returned and is_bare and isinstance(statement, ast.Expr):
-            return Doubt.CERTAIN
+            return Loss.CERTAIN
         returned = returned and is_bare and isinstance(statement, ast.Return)
         for block in reversed(outer):
             if isinstance(block, ast.FunctionDef | ast.AsyncFunctionDef):
                 break
             if isinstance(block, ast.With) and "suppress" in ast.unparse(block.items[0]):
-                found = Doubt.POSSIBLE
+                found = Loss.POSSIBLE
             if isinstance(block, ast.Try) and block.handlers and frame.f_lineno < block.handlers[0].lineno:
                 if raises and not found and _swallows(block):
-                    return Doubt.CERTAIN
-                found = Doubt.POSSIBLE
+                    return Loss.CERTAIN
+                found = Loss.POSSIBLE
     return found
 
 

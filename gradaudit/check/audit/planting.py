@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradaudit.check.audit.probe import Probe, moving_inputs
+from gradaudit.check.audit.glimpse import Glimpse, moving_inputs
 from gradaudit.check.torch_private import fast_mode_passes
 from gradaudit.common.sites import DEFAULT_TOLERANCES
 
@@ -30,14 +30,16 @@ def strict(written: Tolerances) -> Tolerances:
     return min(written[0], DEFAULT_TOLERANCES[0]), min(written[1], DEFAULT_TOLERANCES[1])
 
 
-def plant(probe: Probe, func: Callable[..., Any], inputs: Any, options: Mapping[str, Any], *, fast: bool) -> Planted:
+def plant(
+    glimpse: Glimpse, func: Callable[..., Any], inputs: Any, options: Mapping[str, Any], *, fast: bool
+) -> Planted:
     """Judges fast mode by running it on each fault, and full mode by the rows of the Jacobian that it compares."""
     written = options["atol"], options["rtol"]
     lets_through = _passed_by_fast_mode(func, inputs, options) if fast else set(FAULTS)
     strict_passes = {"zero", *lets_through}
     if not fast and written == strict(written):
         lets_through, strict_passes = set(), {"zero"}
-    for row in probe.rows(options["eps"]):
+    for row in glimpse.rows(options["eps"]):
         strict_passes = {name for name in strict_passes if _passes(name, row, strict(written))}
         if not fast:
             lets_through = {name for name in lets_through if _passes(name, row, written)}

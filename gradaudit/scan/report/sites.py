@@ -1,6 +1,6 @@
 """The tables of the inventory: what was found at each site, and what each costs."""
 
-from gradaudit.common.sites import Finding, Site, explain, tolerance_advice
+from gradaudit.common.sites import Site, Weakness, explain, tolerance_advice
 from gradaudit.common.words import count, duration
 from gradaudit.render.table import Table, Unquoted
 from gradaudit.scan.records import Results
@@ -11,9 +11,9 @@ def findings(results: Results) -> Table:
     """Lists the weightiest kind first."""
     sites = results.sites
     rows = [_row("wrong", site, site.failure.partition("\n")[0]) for site in sites if site.failure]
-    rows += [_row(kind, site, explain(site, kind)) for kind in Finding for site in sites if kind in site.findings]
+    rows += [_row(kind, site, explain(site, kind)) for kind in Weakness for site in sites if kind in site.findings]
     rows += [[Unquoted("absent"), absence.place, "", absence.why] for absence in results.absences]
-    loose = (site for site in sites if site.tightest and not {Finding.BLIND, Finding.VACUOUS} & {*site.findings})
+    loose = (site for site in sites if site.tightest and not {Weakness.BLIND, Weakness.VACUOUS} & {*site.findings})
     rows += [_row("loose", site, tolerance_advice(site)) for site in loose]
     return Table("Findings", ["Finding", "Place", "Test", "Detail"], rows)
 

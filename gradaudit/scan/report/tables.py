@@ -80,7 +80,9 @@ class Tables:
 
     def empty_passes(self) -> Table:
         found = {}
-        watched = {test.id for test in self._results.tests if test.checks}  # whose sites tell more
+        watched = {
+            test.id for test in self._results.tests if test.checks and test.lift is Lift.NOTHING
+        }  # whose sites tell more
         rows = (row for row in self._results.cases if row.plain not in watched)
         for row in rows if self._results.target_kind.reporting.empty_passes else ():
             if row.outcome is Outcome.PASS and row.full_checks == row.fast_checks == 0:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gradaudit.common.records import Outcome
-from gradaudit.common.sites import Finding
+from gradaudit.common.sites import Weakness
 from gradaudit.common.words import count, duration, summarize
 from gradaudit.scan.conclude import Conclusion
 from gradaudit.scan.decide import added_seconds
 from gradaudit.scan.merge import missing_shards
 from gradaudit.scan.records import Engine, Patch, Results, Verdict
-from gradaudit.scan.routing import effect
+from gradaudit.scan.routing import prospect
 from gradaudit.source.reasons import About
 from gradaudit.targets.records import Lift
 
@@ -56,10 +56,10 @@ def _findings(results: Results) -> Iterator[str]:
         return
     found = Counter(finding for site in sites for finding in site.findings)
     phrases = {
-        Finding.UNHEEDED: "could not fail the test",
-        Finding.VACUOUS: "would pass a gradient of zero however strict",
-        Finding.BLIND: "would pass a wrong gradient as written",
-        Finding.NEVER_RAN: "did not run in every case",
+        Weakness.UNHEEDED: "could not fail the test",
+        Weakness.VACUOUS: "would pass a gradient of zero however strict",
+        Weakness.BLIND: "would pass a wrong gradient as written",
+        Weakness.NEVER_RAN: "did not run in every case",
     }
     parts = [f"{found[finding]:,} {phrase}" for finding, phrase in phrases.items() if found[finding]]
     if fast := sum(site.mode == "fast" for site in sites):
@@ -100,14 +100,14 @@ def _gains(conclusion: Conclusion) -> Iterator[str]:
 
 def _switch(conclusion: Conclusion) -> Iterator[str]:
     results, evidence, routing = conclusion.results, conclusion.evidence, conclusion.routing
-    if (change := effect(results.tests)).seconds_before:
+    if (change := prospect(results.tests)).seconds_before:
         times = f"take the tests with checks from {duration(change.seconds_before)} to {duration(change.seconds_after)}"
         sentence = (
             f"--gradaudit in addopts would make {count(change.made_strict, 'fast check')} strict, {times}, "
             f"and fail {count(len(change.failing), 'test')}."
         )
         if routing.config:
-            exempt = f", and exempts {count(len(routing.marked), 'test')}" if routing.marked else ""
+            exempt = f", and exempts {count(len(routing.exempt), 'test')}" if routing.exempt else ""
             sentence += f" switch.patch adds it{exempt}."
         elif routing.marked:
             sentence += f" switch.patch marks {count(len(routing.marked), 'test')} instead."

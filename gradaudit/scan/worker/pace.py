@@ -3,9 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from gradaudit.check.audit.aside import forecast
-from gradaudit.check.audit.probe import moving_inputs, real_size
-from gradaudit.check.intercept import Check
+from torch.autograd.gradcheck import GradcheckError
+
+from gradaudit.check.audit.aside import fails_at_a_finer_step, forecast
+from gradaudit.check.audit.glimpse import moving_inputs, real_size
+from gradaudit.check.intercept import CheckCall
 from gradaudit.common import clock
 from gradaudit.scan.worker.alarm import Alarm
 
@@ -27,12 +29,12 @@ class Pacer:
         self._met: Counter[object] = Counter()
         self._quickest: dict[object, float] = {}
         self.owed = 0.0  # seconds
-        self.is_hopeless = self.has_skimmed = False
+        self.is_hopeless = self.has_skimmed = self.doubts_the_failure = False
 
-    def __call__(self, check: Check) -> Any:
+    def __call__(self, check: CheckCall) -> Any:
         __tracebackhide__ = True
         if check.is_ours or check.is_fast:
-            return check.run()
+            return self._run_cheap(check)
         inputs = moving_inputs(check.inputs)
         kind = getattr(check.func, "__code__", type(check.func)), *((x.shape, x.dtype) for x in inputs)
         self._met[kind] += 1
@@ -40,8 +42,8 @@ class Pacer:
         if in_a_loop and (self.is_hopeless or (self._may_skim() and self._met[kind] % _EVERY)):
             return self._owe(self._quickest[kind])
         if self.is_hopeless or real_size(inputs) >= _WORTH_A_FORECAST:
-            probe, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())
-            least = seconds - probe.bookkeeping_seconds / 2 if probe else 0.0  # this machine may be a quick one
+            glimpse, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())
+            least = seconds - glimpse.bookkeeping_seconds / 2 if glimpse else 0.0  # this machine may be a quick one
             if self.is_hopeless or least > self._room():
                 self._quickest.setdefault(kind, seconds)
                 return self._owe(seconds)
@@ -49,6 +51,14 @@ class Pacer:
         passed = check.run()
         self._quickest[kind] = min(seconds := clock.now() - start, self._quickest.get(kind, seconds))
         return passed
+
+    def _run_cheap(self, check: CheckCall) -> Any:
+        __tracebackhide__ = True
+        try:
+            return check.run()
+        except GradcheckError:
+            self.doubts_the_failure = check.is_ours and check.asks_for_fast_mode and not fails_at_a_finer_step(check)
+            raise
 
     def _may_skim(self) -> bool:
         return self._skims and self._alarm.spent() > _PATIENCE * self._limit

@@ -88,6 +88,8 @@ def _time(
         ending, seconds = _device_fault() or Ending(Outcome.TIMEOUT), limit
     elif pacer.is_hopeless and ending.cause is not Cause.WRONG_GRADIENT:
         ending, seconds, forecast = Ending(Outcome.TIMEOUT), limit, round(seconds + pacer.owed, 3)
+    elif pacer.doubts_the_failure and ending.cause is Cause.WRONG_GRADIENT:
+        ending = Ending(Outcome.SKIPPED, "fails at its own eps, and not at a finer one", Cause.UNSETTLED)
     elif ending.outcome is Outcome.PASS and counts.weakest:
         ending = Ending(Outcome.SKIPPED, f"passes only as strictly as fast mode: {counts.weakest}", Cause.UNSETTLED)
     return replace(

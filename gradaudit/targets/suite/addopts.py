@@ -1,9 +1,12 @@
-"""Adds an option to `addopts` in a file of pytest's configuration."""
+"""Adds options to `addopts` in a file of pytest's configuration."""
 
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from configparser import ConfigParser, Error
+
+from gradaudit.source.patch import Change
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -11,27 +14,33 @@ else:
     import tomli as tomllib
 
 
-def with_option(name: str, data: bytes, option: str) -> bytes:
-    """Changes only the bytes that it must. Raises SyntaxError unless the file then gives the option and all others."""
+def with_options(name: str, data: bytes, options: Sequence[str]) -> bytes:
+    """Changes only the bytes that it must. Raises SyntaxError unless the file then gives these and all the old ones."""
     text = data.decode("utf-8", "surrogateescape")
     newline = "\r\n" if "\r\n" in text else "\n"
     section = _section(name, text)
     header = re.search(rf"(?m)^\ufeff?\[{re.escape(section)}\][^\n]*\n?", text)
+    setting = _setting(name, section, options, newline)
     if not header:
         gap = "" if not text else newline if text.endswith("\n") else 2 * newline
-        new = f"{text}{gap}[{section}]{newline}{_setting(name, section, option)}{newline}"
+        text = f"{text}{gap}[{section}]{newline}{setting}"
     elif found := re.compile(r"(?:(?!\[).*\n)*?addopts[ \t]*[=:]").match(text, header.end()):
-        new = text[: found.end()] + _extended(name, text[found.end() :], option, newline)
+        text = text[: found.end()] + _extended(name, text[found.end() :], options, newline)
     else:
         start = text[: header.end()] if header.group().endswith("\n") else text + newline
-        new = f"{start}{_setting(name, section, option)}{newline}{text[header.end() :]}"
+        text = f"{start}{setting}{text[header.end() :]}"
+    new = text.encode("utf-8", "surrogateescape")
     try:
-        is_right = _options(name, new, section) == [option, *_options(name, text, section)]
+        if _options(name, new) == [*options, *_options(name, data)]:
+            return new
     except (ValueError, Error) as error:
         raise SyntaxError(name) from error
-    if not is_right:
-        raise SyntaxError(name)
-    return new.encode("utf-8", "surrogateescape")
+    raise SyntaxError(name)
+
+
+def added_options(name: str, change: Change) -> list[str]:
+    new = _options(name, change.new)
+    return new[: len(new) - len(_options(name, change.old))]
 
 
 def _section(name: str, text: str) -> str:
@@ -40,25 +49,28 @@ def _section(name: str, text: str) -> str:
     return "tool:pytest" if name.endswith(".cfg") else "pytest"
 
 
-def _setting(name: str, section: str, option: str) -> str:
-    if not name.endswith(".toml"):
-        return f"addopts = {option}"
-    return f'addopts = "{option}"' if section.endswith("ini_options") else f'addopts = ["{option}"]'
+def _setting(name: str, section: str, options: Sequence[str], newline: str) -> str:
+    empty = "" if not name.endswith(".toml") else f" [{newline}]" if len(options) > 1 else " []"
+    value = _extended(name, empty, options, newline).replace(", ]", "]")
+    return (
+        f'addopts = "{options[0]}"{newline}' if empty == " []" and "ini_" in section else f"addopts ={value}{newline}"
+    )
 
 
-def _extended(name: str, value: str, option: str, newline: str) -> str:
-    """Puts the option first in the text that follows `addopts =`."""
+def _extended(name: str, value: str, options: Sequence[str], newline: str) -> str:
+    """Puts the options first in the text that follows `addopts =`."""
     if not name.endswith(".toml"):
-        return f" {option}{value}"
+        return f" {f'{newline}    '.join(options)}{value}"
     if lines := re.match(r"(\s*\[[^\n\"']*\n)([ \t]*)", value):
-        return f'{lines[1]}{lines[2]}"{option}",{newline}{value[lines.end(1) :]}'
+        added = "".join(f'{lines[2] or "    "}"{option}",{newline}' for option in options)
+        return f"{lines[1]}{added}{value[lines.end(1) :]}"
     if opening := re.match(r"\s*\[", value):
-        return f'{opening.group()}"{option}", {value[opening.end() :]}'
-    return re.sub(r"""^\s*("{3}|'{3}|"|')""", rf"\g<0>{option} ", value)
+        return opening.group() + "".join(f'"{option}", ' for option in options) + value[opening.end() :]
+    return re.sub(r"""^\s*("{3}|'{3}|"|')""", lambda quote: f"{quote.group()}{' '.join(options)} ", value)
 
 
-def _options(name: str, text: str, section: str) -> list[str]:
-    text = text.removeprefix("\ufeff")
+def _options(name: str, data: bytes) -> list[str]:
+    section = _section(name, text := data.decode("utf-8-sig", "replace"))
     if name.endswith(".toml"):
         table = tomllib.loads(text)
         for key in section.split("."):

@@ -48,7 +48,7 @@ def edits(sources: Sources, orders: Iterable[Order], routing: Routing) -> dict[s
         else:
             editor.remove(node, marker)
     for file, line in routing.marked:
-        editor_of(file).route(line, to_ours=not routing.config)
+        editor_of(file).route(line)
     return {file: found for file, editor in editors.items() if (found := editor.edits())}
 
 
@@ -165,9 +165,9 @@ class Editor:
         else:
             self._edits.append(Edit(self.source.end(call) - 1, self.source.end(call) - 1, f"{parameter}={value}"))
 
-    def route(self, line: int, *, to_ours: bool) -> None:
+    def route(self, line: int) -> None:
         function = next(node for node in self.source.parents if isinstance(node, Function) and node.lineno == line)
-        self._decorate(function, f"{self._pytest()}.mark.gradaudit{'' if to_ours else '(enabled=False)'}", [])
+        self._decorate(function, f"{self._pytest()}.mark.gradaudit", [])
 
     def switch(self, node: Node, marker: Marker) -> None:
         mark = f"{self._pytest()}.mark.gradaudit"

@@ -4,13 +4,13 @@ import ast
 from collections.abc import Iterator
 
 from gradaudit.source import reasons
-from gradaudit.source.checks import Checks
+from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Function, Source
 from gradaudit.source.reasons import About
 from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of
 
 
-def guards(source: Source, checks: Checks, conventions: Conventions) -> Iterator[SuiteMarker]:
+def guards(source: Source, checks: CheckFinder, conventions: Conventions) -> Iterator[SuiteMarker]:
     for node in source.parents:
         if isinstance(node, ast.If | ast.Return) and (held := _held_back(source, node)):
             function = function_of(source, node)

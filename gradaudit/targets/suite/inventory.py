@@ -74,6 +74,7 @@ class Collected:
         test, runs = self.sites.definition(item), item in self.running
         return Watched(
             id=case,
+            name=item.nodeid.partition("[")[0],
             device=self.device,
             file=self.sources.project.name(test.path) if test else "",
             line=test.node.lineno if test else 0,

@@ -16,10 +16,8 @@ from gradaudit.targets.interface import Kind, Order, Reporting, Routing, Target
 from gradaudit.targets.records import Case, TargetSpec
 from gradaudit.targets.selection import Selection
 from gradaudit.targets.suite import edit
-from gradaudit.targets.suite.addopts import with_option
+from gradaudit.targets.suite.addopts import added_options, with_options
 from gradaudit.targets.suite.cases import case_id
-
-_SWITCH = "--gradaudit"
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,10 @@ class _Suites(Kind):
         return SuiteLoading(spec, lifted=True)
 
     def ordinary_loading(self, spec: TargetSpec, patch: Changes) -> SuiteLoading:
-        """pytest reads its configuration from the disk, so the option that a patch adds there is passed to it."""
+        """pytest reads its configuration from the disk, so the options that a patch adds there are passed to it."""
         code = {file: change for file, change in patch.items() if file.endswith(".py")}
-        switched = spec if len(code) == len(patch) else replace(spec, pytest_args=(*spec.pytest_args, _SWITCH))
+        added = (option for file in patch.keys() - code for option in added_options(file, patch[file]))
+        switched = replace(spec, pytest_args=(*spec.pytest_args, *added))
         return SuiteLoading(switched, lifted=False, patch=tuple(code.items()))
 
     def default_ci_devices(self, cases: Collection[Case]) -> tuple[str, ...]:
@@ -95,7 +94,8 @@ class _Suites(Kind):
         changes = rewrite(sources, edit.edits(sources, orders, routing), needed, optional=files)
         if config := routing.config:
             old = files.get(config, b"")
-            changes[config] = Change(old, with_option(config, old, _SWITCH), creates=config not in files)
+            options = ["--gradaudit", *(f"--gradaudit-except={name}" for name in routing.exempt)]
+            changes[config] = Change(old, with_options(config, old, options), creates=config not in files)
         return changes
 
     def describe_held(self, held: Mapping[str, list[str]], cases: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from gradaudit.source.checks import Checks
+from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Source
 from gradaudit.source.resolve import Resolver
 from gradaudit.targets.project import Project
@@ -13,7 +13,7 @@ class Modules:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.resolver = Resolver(self._imported)
-        self.checks = Checks(self.resolver, project.users)
+        self.checks = CheckFinder(self.resolver, project.users)
         self._paths: dict[Source, Path] = {}
         self._found: dict[tuple[Path, str, int], Source | None] = {}
 

@@ -41,7 +41,11 @@ class Obstacles:
             return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.
         in_body = marker.in_test and not marker.is_mark
-        if in_body and isinstance(marker.scope, Function) and self._is_referred_to(marker.scope.name):
+        if (
+            in_body
+            and isinstance(marker.scope, Function)
+            and self._is_referred_to(path, source, marker.scope, carriers)
+        ):
             return f"other code uses {marker.scope.name}, and would change too"
         return ""
 
@@ -85,8 +89,13 @@ class Obstacles:
                 names.append((cls.__name__, Path(home).resolve()))
         return names
 
-    def _is_referred_to(self, name: str) -> bool:
-        return any(name in self._project.source(path).mentions for path in self._mentions.get(name, ()))
+    def _is_referred_to(self, path: Path, source: Source, test: Function, carriers: list[tuple[str, Path]]) -> bool:
+        """Whether code reads its name. Many classes have a method of that name, so only its own class's users count."""
+        files = set(self._mentions.get(test.name, ()))
+        if isinstance(source.parents[test], ast.ClassDef):
+            files &= {path}.union(*([home, *self._mentions.get(name, ())] for name, home in carriers))
+        uses = (use for file in files for use in self._project.source(file).mentions.get(test.name, ()))
+        return any(isinstance(use.ctx, ast.Load) for use in uses)
 
     @cached_property
     def _defined(self) -> set[tuple[Path, str]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from gradaudit.source.parsed import Function, Source, keyword, span
-from gradaudit.targets.records import Call
+from gradaudit.targets.records import HelperCall
 from gradaudit.targets.suite.marker import SuiteMarker, first_line, function_of
 from gradaudit.targets.suite.reach import Reach
 from gradaudit.targets.suite.sites import Sites
@@ -20,7 +20,7 @@ class Callers(NamedTuple):
     """The calls that rely on a helper's default."""
 
     groups: dict[str, str]  # by case, the group of calls that it may make
-    calls: tuple[Call, ...]
+    calls: tuple[HelperCall, ...]
     obstacle: str
 
 
@@ -68,7 +68,9 @@ class Shared:
         named = {f"{calls[0][0]}:{calls[0][1].lineno}": (cases, calls) for cases, calls in groups}
         return Callers(
             {case: name for name, (cases, _) in named.items() for case in sorted(cases)},
-            tuple(sorted(Call(file, span(call), name) for name, (_, calls) in named.items() for file, call in calls)),
+            tuple(
+                sorted(HelperCall(file, span(call), name) for name, (_, calls) in named.items() for file, call in calls)
+            ),
             obstacle,
         )
 

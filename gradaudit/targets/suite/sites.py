@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from gradaudit.common.sites import Finding, Place, Site
+from gradaudit.common.sites import Place, Site, Weakness
 from gradaudit.source.checks import CHECKER
 from gradaudit.source.parsed import Function, Source
 from gradaudit.targets.records import Absence
@@ -74,7 +74,7 @@ class Sites:
         missed = [place for place in self.written(item) if place not in places and ended]
         sites = [
             *reached,
-            *(Site(file=file, line=line, missed=1, findings=(Finding.NEVER_RAN,)) for file, line in missed),
+            *(Site(file=file, line=line, missed=1, findings=(Weakness.NEVER_RAN,)) for file, line in missed),
         ]
         return [replace(site, test=item.nodeid.partition("[")[0]) for site in sites]
 

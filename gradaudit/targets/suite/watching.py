@@ -10,7 +10,7 @@ from gradaudit.check.audit.auditor import Auditor, Flipper
 from gradaudit.check.intercept import intercept
 from gradaudit.common import clock
 from gradaudit.common.records import Ending, Outcome, storable
-from gradaudit.common.sites import Finding, Place, Site, with_finding
+from gradaudit.common.sites import Place, Site, Weakness, with_finding
 from gradaudit.targets.records import Watched
 from gradaudit.targets.suite.sites import Sites
 
@@ -26,9 +26,9 @@ def watch(test: Watched, item: pytest.Item, sites: Sites, run: Callable[[], Endi
     found = dict(auditor.sites)
     if ending.outcome in (Outcome.PASS, Outcome.XFAIL, Outcome.SKIPPED):
         expects_failure = item.get_closest_marker("xfail") is not None
-        doubted = [place for place in found if auditor.doubts[place] or expects_failure]
+        doubted = [place for place in found if auditor.losses[place] or expects_failure]
         for place in filter(partial(_is_unheeded, auditor, run), doubted[:_MOST_FLIPS]):
-            found[place] = with_finding(found[place], Finding.UNHEEDED)
+            found[place] = with_finding(found[place], Weakness.UNHEEDED)
     reached: list[Site] = list(found.values())
     checks = counts.full + counts.fast
     # A check that we did not see, as a call of our own checker, may stand at any site.

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from gradaudit.check.audit.auditor import Recorder
-from gradaudit.check.audit.heed import Doubt
-from gradaudit.common.sites import Finding, Site, by_place, explain, with_finding
+from gradaudit.check.audit.heed import Loss
+from gradaudit.common.sites import Site, Weakness, by_place, explain, with_finding
 from gradaudit.targets.imports import Overlay
 from gradaudit.targets.project import Project
 from gradaudit.targets.suite.modules import Modules
@@ -16,7 +16,7 @@ from gradaudit.targets.suite.reach import Reach
 from gradaudit.targets.suite.sites import Sites
 
 
-class Witness:
+class SiteLog:
     def __init__(self, config: pytest.Config) -> None:
         root = config.rootpath.resolve()
         self._sites, self._reach = Sites(Modules(Project(root, root, Overlay({})))), Reach()
@@ -31,8 +31,8 @@ class Witness:
         xfail = item.get_closest_marker("xfail")
         is_excused = xfail is not None and not xfail.args and not xfail.kwargs.keys() & {"condition", "raises"}
         reached = [
-            with_finding(site, Finding.UNHEEDED)
-            if recorder.doubts[place] is Doubt.CERTAIN or (is_excused and place not in recorder.failed)
+            with_finding(site, Weakness.UNHEEDED)
+            if recorder.losses[place] is Loss.CERTAIN or (is_excused and place not in recorder.failed)
             else site
             for place, site in recorder.sites.items()
         ]
@@ -44,5 +44,5 @@ def findings(texts: Iterable[str]) -> list[str]:
     """Gives a line for each finding, the weightiest kind first."""
     sites = by_place(site for text in texts if text for site in msgspec.json.decode(text, type=list[Site]))
     return [
-        f"{kind}: {site.place}: {explain(site, kind)}" for kind in Finding for site in sites if kind in site.findings
+        f"{kind}: {site.place}: {explain(site, kind)}" for kind in Weakness for site in sites if kind in site.findings
     ]

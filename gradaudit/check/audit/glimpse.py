@@ -23,7 +23,7 @@ def real_size(tensors: list[Tensor]) -> int:
     return sum(x.numel() * (1 + x.is_complex()) for x in tensors)
 
 
-class Probe:
+class Glimpse:
     """Calls the function on the caller's own tensors, as torch does: it may read them from a closure."""
 
     def __init__(self, func: Callable[..., Any], inputs: Any) -> None:
