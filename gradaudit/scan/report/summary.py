@@ -13,6 +13,7 @@ from gradaudit.scan.report import sites, wording
 from gradaudit.scan.report.steps import next_steps
 from gradaudit.scan.report.tables import Tables
 
+_MOST_PROBLEMS = 5
 _COLOURS = {
     "broken": "bold red",
     "remove": "green",
@@ -35,7 +36,7 @@ def show(conclusion: Conclusion, out: Path, applied: bool) -> None:
     terminal.show(sites.findings(conclusion.results), 30)
     terminal.show(tables.failures(conclusion.failures), 20)
     terminal.show(tables.empty_passes(), 10)
-    for problem in conclusion.results.problems:
+    for problem in conclusion.results.problems[:_MOST_PROBLEMS]:
         terminal.say(f"Could not collect {problem}", "yellow")
     for sentence in wording.headline(conclusion):
         terminal.say(sentence, "bold")

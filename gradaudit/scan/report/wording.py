@@ -28,6 +28,8 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
         return
     if failed := {row.plain for row in conclusion.failures}:
         yield f"{count(len(failed), 'case')} failed. {results.target_kind.reporting.after_failures}".rstrip()
+    if results.problems:
+        yield f"{count(len(results.problems), 'file')} could not be collected, so any checks there were not seen."
     yield from _findings(results)
     yield from _gains(conclusion)
     yield from _switch(conclusion)

@@ -14,6 +14,7 @@ from gradaudit.scan.worker.alarm import Alarm
 _HOPELESS = 1.2  # a run is given up once it cannot end within this many times its limit
 _WORTH_A_FORECAST = 50  # input numbers
 _PATIENCE = 0.05  # the share of its limit that a run gets before any check is skimmed
+_SMALL = 0.02  # the share of the limit under which a check in a loop gets no forecast of its own
 _EVERY = 8  # of the like checks in a loop, one in so many runs while the others are skimmed
 
 
@@ -39,7 +40,8 @@ class Pacer:
         kind = getattr(check.func, "__code__", type(check.func)), *((x.shape, x.dtype) for x in inputs)
         self._met[kind] += 1
         in_a_loop = self._met[kind] > _EVERY and kind in self._quickest
-        if in_a_loop and (self.is_hopeless or (self._may_skim() and self._met[kind] % _EVERY)):
+        is_small = in_a_loop and self._quickest[kind] < _SMALL * self._limit
+        if is_small if self.is_hopeless else in_a_loop and self._may_skim() and self._met[kind] % _EVERY:
             return self._owe(self._quickest[kind])
         if self.is_hopeless or real_size(inputs) >= _WORTH_A_FORECAST:
             glimpse, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())

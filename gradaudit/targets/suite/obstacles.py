@@ -97,6 +97,11 @@ class Obstacles:
         uses = (use for file in files for use in self._project.source(file).mentions.get(test.name, ()))
         return any(isinstance(use.ctx, ast.Load) for use in uses)
 
+    def _only_runs_tests(self, path: Path) -> bool:
+        """Whether it is a script that gathers tests for unittest, and so runs the cases that were collected."""
+        data = b"" if self._sources.is_test_file(path) else path.read_bytes()
+        return b"unittest.main(" in data and not re.search(rb"\b(?:def|class|lambda)\b", data)
+
     @cached_property
     def _defined(self) -> set[tuple[Path, str]]:
         """Finds the classes and functions that gave tests, by file and qualified name."""
@@ -113,7 +118,8 @@ class Obstacles:
     def _seen(self) -> set[Path]:
         """Finds the files whose tests, if they have any, were collected."""
         collected = {path.resolve() for path in {item.path for item in self._items.values()}}
-        return collected | {path for path in self._modules if not self._sources.is_test_file(path)}
+        runners = {path for path in self._project.users.files if self._only_runs_tests(path)}
+        return collected | runners | {path for path in self._modules if not self._sources.is_test_file(path)}
 
     @cached_property
     def _mentions(self) -> dict[str, list[Path]]:
