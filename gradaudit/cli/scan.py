@@ -25,7 +25,10 @@ def scan(
         bool, typer.Option("--exhaustive", help="Time each case under both checkers, even if no verdict needs it.")
     ] = False,
     timeout: Annotated[
-        str, typer.Option(metavar="TIME", help="With --all or --exhaustive, the limit of one run.")
+        str,
+        typer.Option(
+            metavar="TIME", help="The limit of a test as it runs today; with --all or --exhaustive, of any run."
+        ),
     ] = "60s",
     memory: o.Memory = "4G",
     engine: Annotated[
@@ -44,7 +47,7 @@ def scan(
     chart: o.Chart = False,
     fail_on_stale: o.FailOnStale = False,
 ) -> None:
-    """Time what the markers hold back; write the patch and the report.
+    """Audit the gradient checks, and time what markers hold back; write the patches and the report.
 
     Arguments after -- go to pytest.
     """

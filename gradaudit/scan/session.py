@@ -14,7 +14,7 @@ from gradaudit.common.records import Cause, Outcome
 from gradaudit.ops.dtypes import LOW_DTYPES
 from gradaudit.render.terminal import Progress
 from gradaudit.scan import output, plan, routing, shards
-from gradaudit.scan.evidence import Evidence
+from gradaudit.scan.evidence import Evidence, Fit
 from gradaudit.scan.measure import Job, measure
 from gradaudit.scan.merge import merge_tests
 from gradaudit.scan.observed import observed
@@ -133,14 +133,19 @@ class Session:
 
     def _watch_held_tests(self, progress: Progress) -> None:
         """Learns what a switch of the whole suite would do to the tests that a patch or another job may run."""
-        results, options = self._results, self._options
-        if any(routing.gains(test, options.policy.budget) for test in results.tests):
-            holding = (marker for marker in results.markers if marker.candidate and marker.action != "fast_mode")
-            cases = (case for marker in holding for case in marker.covers if case in self._allowed)
-            held = {self._evidence.cases[case].plain for case in cases if not self._evidence.failure(case)}
-            held -= {test.id for test in results.tests if test.lift is not Lift.NOTHING}
-            tests = [replace(test, lift=Lift.SKIPS) for test in results.tests if test.id in held]
-            self._watch(tests, min(options.timeout, _HELD_BUDGETS * options.policy.budget), progress)
+        results, options, evidence = self._results, self._options, self._evidence
+        if not any(routing.gains(test, options.policy.budget) for test in results.tests):
+            return
+        held = set()
+        for marker in (marker for marker in results.markers if marker.candidate and marker.action != "fast_mode"):
+            for case in (case for case in marker.covers if case in self._allowed and not evidence.failure(case)):
+                row, fits = evidence.worst(case, Engine.TORCH), evidence.fit(case, Engine.TORCH) is Fit.FITS
+                # What passes in full mode passes our checker. A guard that stays lets no job run its checks.
+                if (row and row.fast_checks) if fits else marker.action == "skip":
+                    held.add(evidence.cases[case].plain)
+        held -= {test.id for test in results.tests if test.lift is not Lift.NOTHING}
+        tests = [replace(test, lift=Lift.SKIPS) for test in results.tests if test.id in held]
+        self._watch(tests, min(options.timeout, _HELD_BUDGETS * options.policy.budget), progress)
 
     def _watch(self, tests: Sequence[Watched], seconds: float, progress: Progress) -> None:
         results, memory, seen = self._results, self._options.memory, list[Watched]()
