@@ -14,8 +14,8 @@ from gradaudit.source.resolve import name_of
 from gradaudit.source.rewrite import Sources
 from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import Marker
-from gradaudit.targets.suite.edit_guards import opened
-from gradaudit.targets.suite.find_guards import is_exit
+from gradaudit.targets.suite.edit_guards import opened, time_comment
+from gradaudit.targets.suite.find_guards import flag_of, is_exit
 from gradaudit.targets.suite.marker import PIN, function_of, param_of, scope_of, shares_line, statement_of
 from gradaudit.targets.suite.parameters import add_marks, parameter_lists, unwrap
 
@@ -78,20 +78,6 @@ def functions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function]
             yield from functions(node, f"{prefix}{node.name}.")
 
 
-def _flag_of(source: Source, guard: ast.If) -> list[Node]:
-    """Finds the assignment of a local name that only this guard reads."""
-    flag, function = getattr(guard.test, "operand", guard.test), scope_of(source, guard)
-    uses = [use for use in source.uses.get(getattr(flag, "id", ""), ()) if function in source.ancestors(use)]
-    others = [source.parents[use] for use in uses if use is not flag]
-    if (
-        len(others) == 1
-        and isinstance(others[0], ast.Assign)
-        and others[0].targets == [u for u in uses if u is not flag]
-    ):
-        return [others[0]]
-    return []
-
-
 @dataclass
 class Editor:
     """Collects the changes to one file, because several markers may land on one test."""
@@ -112,7 +98,9 @@ class Editor:
 
     def remove(self, node: Node, marker: Marker) -> None:
         if marker.action == "guard" and isinstance(node, ast.If):
-            self._gone += _flag_of(self.source, node)
+            flags = flag_of(self.source, node)
+            self._gone += flags
+            self._edits += [time_comment(self.source, each.lineno) for each in (*flags, node)]
             if not is_exit(node):
                 self._edits += opened(self.source, node)
                 return

@@ -7,7 +7,7 @@ from gradaudit.source import reasons
 from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Function, Source
 from gradaudit.source.reasons import About
-from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of
+from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of, scope_of
 
 
 def guards(source: Source, checks: CheckFinder, conventions: Conventions) -> Iterator[SuiteMarker]:
@@ -36,6 +36,15 @@ def is_exit(guard: ast.AST) -> bool:
     return isinstance(last, ast.Continue) or (isinstance(last, ast.Return) and last.value is None)
 
 
+def flag_of(source: Source, guard: ast.If) -> list[ast.Assign]:
+    """Finds the assignment of a local name that only this guard reads."""
+    flag, function = getattr(guard.test, "operand", guard.test), scope_of(source, guard)
+    uses = source.uses.get(getattr(flag, "id", ""), ())
+    others = [use for use in uses if use is not flag and function in source.ancestors(use)]
+    statement = source.parents[others[0]] if others else None
+    return [statement] if isinstance(statement, ast.Assign) and statement.targets == others else []
+
+
 def _held_back(source: Source, node: ast.If | ast.Return) -> list[ast.stmt]:
     parent = source.parents[node]
     if isinstance(node, ast.If) and (node.orelse or source.code(node).startswith("elif")):
@@ -62,11 +71,14 @@ def _feeds_later_code(function: Function, held: list[ast.stmt]) -> bool:
 
 
 def _reason(source: Source, node: ast.If | ast.Return) -> str:
-    if not isinstance(node, ast.If) or is_exit(node):
+    if not isinstance(node, ast.If):
         return source.comments(node)
+    on_flag = map(source.comments, flag_of(source, node))
+    if is_exit(node):
+        return reasons.join(*on_flag, source.comments(node))
     opening = node.body[0]
     first = source.comment_above(opening.lineno) if opening.lineno > node.lineno else ""
-    return reasons.join(source.comment_above(node.lineno), source.comment_after(source.end(node.test)), first)
+    return reasons.join(*on_flag, source.comment_above(node.lineno), source.comment_after(source.end(node.test)), first)
 
 
 def _obstacle(source: Source, node: ast.If | ast.Return) -> str:
@@ -74,4 +86,5 @@ def _obstacle(source: Source, node: ast.If | ast.Return) -> str:
         return ""
     if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test)):
         return "its condition sets a name"
-    return "its condition depends on the machine" if MACHINE.search(source.code(node.test)) else ""
+    conditions = (node.test, *(flag.value for flag in flag_of(source, node)))
+    return "its condition depends on the machine" if any(MACHINE.search(source.code(c)) for c in conditions) else ""
