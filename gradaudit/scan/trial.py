@@ -121,8 +121,8 @@ def _broken_promises(offer: Offer, excused: Collection[str], before: Picture, af
             if frees and scheduled and case not in scheduled and case not in excused:
                 yield decision.marker.key, f"its patch failed a trial: {case} would still be held back"
     for case in sorted((before.states.keys() | after.states.keys()).difference(excused)):
-        new = after.states.get(case)
-        if new == expected.get(case) or (case not in expected and new and new.held):
+        old, new = expected.get(case), after.states.get(case)
+        if new == old or (new and new.held and (old is None or old.held)):
             continue
         blamed = [d for d, own in promised if own == case]
         what = "would still be held back" if blamed else "would change, and was not measured to fit"

@@ -33,7 +33,7 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
     switches = conclusion.having(Verdict.SWITCH)
     if switches and (job := results.target_kind.reporting.switch_job):
         ops = dict.fromkeys(conclusion.evidence.cases[case].op for d in switches for case in d.marker.covers)
-        yield job[0], job[1].format(ops=shlex.quote(" or ".join(f"-{op}-" for op in list(ops)[:_MOST_OPS]).strip("-")))
+        yield job[0], job[1].format(ops=shlex.quote(" or ".join(list(ops)[:_MOST_OPS])))
     yield from _larger_budgets(conclusion)
     wrong = (row for row in conclusion.failures if row.cause is Cause.WRONG_GRADIENT and row.engine is Engine.TORCH)
     if out and (row := next(wrong, None)):

@@ -1,6 +1,7 @@
 """Forecasts a run's full-mode checks, so that one that cannot end in time is not waited for."""
 
 from collections import Counter
+from math import inf
 from typing import Any
 
 from torch.autograd.gradcheck import GradcheckError
@@ -13,7 +14,7 @@ from gradaudit.scan.worker.alarm import Alarm
 
 _HOPELESS = 1.2  # a run is given up once it cannot end within this many times its limit
 _WORTH_A_FORECAST = 50  # input numbers
-_PATIENCE = 0.05  # the share of its limit that a run gets before any check is skimmed
+_PATIENCE = 0.1  # the share of its limit that a run gets before any check is skimmed
 _SMALL = 0.02  # the share of the limit under which a check in a loop gets no forecast of its own
 _EVERY = 8  # of the like checks in a loop, one in so many runs while the others are skimmed
 
@@ -21,7 +22,7 @@ _EVERY = 8  # of the like checks in a loop, one in so many runs while the others
 class Pacer:
     """Stands around each check. One that it passes over is owed: its time counts, and its verdict is unknown.
 
-    It passes over all checks once the run is hopeless. If it `skims`, it also passes over most of a loop of like
+    It passes over all checks once the run is hopeless. If it `skims`, it also passes over most of a long loop of
     checks, to learn how long the loop is.
     """
 
@@ -39,16 +40,16 @@ class Pacer:
         inputs = moving_inputs(check.inputs)
         kind = getattr(check.func, "__code__", type(check.func)), *((x.shape, x.dtype) for x in inputs)
         self._met[kind] += 1
-        in_a_loop = self._met[kind] > _EVERY and kind in self._quickest
-        is_small = in_a_loop and self._quickest[kind] < _SMALL * self._limit
-        if is_small if self.is_hopeless else in_a_loop and self._may_skim() and self._met[kind] % _EVERY:
+        skips = self.is_hopeless or self._may_skim()
+        if skips and self._met[kind] % _EVERY and self._quickest.get(kind, inf) < _SMALL * self._limit:
             return self._owe(self._quickest[kind])
-        if self.is_hopeless or real_size(inputs) >= _WORTH_A_FORECAST:
-            glimpse, seconds = forecast(check, precise_over=self._limit / 10 if self.is_hopeless else self._room())
+        if skips or real_size(inputs) >= _WORTH_A_FORECAST:
+            glimpse, seconds = forecast(check, precise_over=_SMALL * self._limit if skips else self._room())
             least = seconds - glimpse.bookkeeping_seconds / 2 if glimpse else 0.0  # this machine may be a quick one
             if self.is_hopeless or least > self._room():
-                self._quickest.setdefault(kind, seconds)
-                return self._owe(seconds)
+                return self._owe(max(seconds, self._overhead()))
+            if skips and self._met[kind] % _EVERY:
+                return self._owe(max(least, self._overhead()))
         start = clock.now()
         passed = check.run()
         self._quickest[kind] = min(seconds := clock.now() - start, self._quickest.get(kind, seconds))
@@ -63,7 +64,11 @@ class Pacer:
             raise
 
     def _may_skim(self) -> bool:
-        return self._skims and self._alarm.spent() > _PATIENCE * self._limit
+        return self._skims and self._met.total() > _EVERY and self._alarm.spent() > _PATIENCE * self._limit
+
+    def _overhead(self) -> float:
+        """Gives the time of the quickest check so far. A forecast leaves out what any check costs."""
+        return min(self._quickest.values(), default=0.0)
 
     def _room(self) -> float:
         return _HOPELESS * self._limit - self._alarm.spent() - self.owed
