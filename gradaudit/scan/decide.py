@@ -121,7 +121,9 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
             return Decision(marker, Verdict.IGNORED, why)
         if marker.key in stopping:
             return _failed(marker, stopping[marker.key], evidence)
-        if obstacle := _obstacle(marker, evidence):
+        slow = any(fits[case] is Fit.TOO_SLOW for case in cases)
+        needs_no_edit = marker.lift is Lift.FAST_MODE and slow and all(ours[case] is Fit.FITS for case in cases)
+        if (obstacle := _obstacle(marker, evidence)) and not needs_no_edit:
             fit = bool(cases) and all(fits[case] is Fit.FITS for case in cases)
             return Decision(marker, Verdict.UNPROVEN, f"its cases fit, but: {obstacle}" if fit else obstacle)
         if not cases:
@@ -140,10 +142,9 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
             return Decision(marker, part, note, enables=enables, narrow_to=narrowed[marker.key][0], missing=missing)
         if row := failures[marker.key]:
             return _failed(marker, row, evidence)
-        slow = any(fits[case] is Fit.TOO_SLOW for case in cases)
         if (slow or (too_slow and swappable)) and all(ours[case] in _FINE for case in cases):
             enables = tuple(case for case in cases if swappable and ours[case] is Fit.FITS)
-            return Decision(marker, Verdict.SWITCH, enables=enables)
+            return Decision(marker, Verdict.SWITCH, obstacle, enables=enables)
         if slow:
             return Decision(marker, Verdict.KEEP, _ours_so_far({case: ours[case] for case in cases}, evidence))
         if missing:

@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 
 from gradaudit.common.records import Outcome
 from gradaudit.ops.dtypes import LOW_DTYPES
-from gradaudit.scan.decide import connected, decide
+from gradaudit.scan.decide import Decision, connected, decide
 from gradaudit.scan.evidence import Evidence, Fit, judge
 from gradaudit.scan.records import Engine, MarkerRow, Measurement, Policy, Verdict
 from gradaudit.targets.records import Case, Lift
@@ -94,10 +94,16 @@ def for_our_checker(markers: Sequence[MarkerRow], evidence: Evidence, policy: Po
     """
     hidden = {c for c, row in evidence.cases.items() if row.lift is Lift.FAST_MODE and evidence.failure(c)}
     slow = {case for case in evidence.cases if evidence.fit(case, Engine.TORCH) is Fit.TOO_SLOW}
-    kept = {d.marker.key for d in decide(markers, evidence, policy) if d.verdict is Verdict.KEEP}
+    kept = {d.marker.key for d in decide(markers, evidence, policy) if _may_switch(d)}
     groups = connected([marker for marker in markers if marker.key in kept])
     covered = [{case for marker in group for case in marker.covers} for group in groups]
     stopped = {
         c for marker in markers if not marker.calls and not hidden.isdisjoint(marker.covers) for c in marker.covers
     }
     return (slow.union(*(cases for cases in covered if not cases.isdisjoint(slow))) - stopped) | hidden
+
+
+def _may_switch(decision: Decision) -> bool:
+    """A pin for review stays in place under the switch, so nothing that forbids its edit matters."""
+    is_pin = decision.verdict is Verdict.UNPROVEN and decision.marker.lift is Lift.FAST_MODE
+    return decision.verdict is Verdict.KEEP or is_pin
