@@ -1,7 +1,9 @@
 """Finding and editing markers, on text alone."""
 
 import ast
+import os
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,14 +12,16 @@ from hypothesis import strategies as st
 from gradaudit.common.errors import InputError
 from gradaudit.scan.apply import apply_patch
 from gradaudit.source import patch
+from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Source, dotted, span
 from gradaudit.source.patch import Change
 from gradaudit.source.reasons import About
 from gradaudit.source.resolve import Resolver
+from gradaudit.source.users import Users
 from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.kinds import KINDS
 from gradaudit.targets.records import Marker
-from gradaudit.targets.suite.find import Finder, with_docstring
+from gradaudit.targets.suite.find import Finder, with_context
 from gradaudit.targets.suite.find_pins import pins
 from gradaudit.targets.suite.marker import Conventions
 from tests.helpers import git, project
@@ -36,7 +40,9 @@ def rewrite(kind, files, orders):
 def find(text):
     conventions = Conventions(MARKS, ("large",), lambda name: name.startswith("test"), {}, lambda mark: True)
     source = Source(encode(text))
-    return list(map(with_docstring, [*Finder(source, Resolver(), conventions).markers(), *pins(source, conventions)]))
+    checks = CheckFinder(Resolver(), Users(Path(os.devnull)))
+    found = [*Finder(source, Resolver(), conventions).markers(), *pins(source, checks, conventions)]
+    return [with_context(source, marker) for marker in found]
 
 
 def order(node, verdict, held, file="t.py"):
@@ -237,6 +243,20 @@ def test_an_import_that_does_something_stays(module, stays):
 )
 def test_reasons_around_a_mark(code, about):
     assert [found.about for found in find(f"from pytest import mark, param\n{code}\n".encode())] == about
+
+
+@pytest.mark.parametrize(
+    ("code", "may_run"),
+    [
+        ("@mark.skip\ndef test_a(): pass", True),
+        ("# segfaults\n@mark.x\n@mark.skip\ndef test_a(): pass", False),
+        ("@mark.skip\ndef test_a():\n    # crashes, see #12\n    pass", False),
+        ("@mark.skip\ndef test_a():\n    'Needs a driver.'", False),
+        ("known_segfault = mark.skip\n@known_segfault\ndef test_a(): pass", False),
+    ],
+)
+def test_a_bare_skip_may_have_its_cause_nearby(code, may_run):
+    assert [found.review for found in find(f"from pytest import mark\n{code}\n".encode())] == [may_run]
 
 
 def test_switching_a_skip_in_the_body():

@@ -17,6 +17,8 @@ from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import Marker
 from gradaudit.targets.suite import ci_jobs
 from gradaudit.targets.suite.addopts import added_options, with_options
+from gradaudit.targets.suite.discovery import serves_tests
+from gradaudit.targets.suite.find import with_context
 from gradaudit.targets.suite.find_guards import guards
 from gradaudit.targets.suite.find_pins import pins
 from gradaudit.targets.suite.kind import SUITE
@@ -30,7 +32,8 @@ def lifted(text, folder):
     """Gives the file without the guards and pins that a scan may lift."""
     (folder / "t.py").write_bytes(data := text.encode())
     source = Source(data)
-    found = [*guards(source, CheckFinder(Resolver(), Users(folder)), CONVENTIONS), *pins(source, CONVENTIONS)]
+    checks = CheckFinder(Resolver(), Users(folder))
+    found = [with_context(source, each) for find in (guards, pins) for each in find(source, checks, CONVENTIONS)]
     orders = []
     for each in (each for each in found if each.lift and not each.obstacle):
         where = {"file": "t.py", "line": each.node.lineno, "span": span(each.node), "about": each.about}
@@ -64,6 +67,19 @@ def in_a_test(body):
         ("if n:  # the solver has no backward\n    gradcheck(f, x)", None),
         ("if device == 'cpu':\n    gradcheck(f, x)", None),
         ("gradcheck(f, x, fast_mode=n > 3)", None),
+        ("for g in (gradcheck, h):\n    if n:\n        g(f, x)", "for g in (gradcheck, h):\n    g(f, x)"),
+        (
+            "for m in n:\n    if m:\n        print(m)\n        continue\n    gradcheck(m)",
+            "for m in n:\n    gradcheck(m)",
+        ),
+        ("ok = forward_matches(x)\nif ok:\n    gradcheck(f, x)", None),
+        ("if n:\n    size = path.write_text(x)\n    gradcheck(f, x)", None),
+        ("if os.name == 'nt' or n > 4:\n    return\ngradcheck(f, x)", None),
+        ("if ON_THE_FARM or n > 4:\n    return\ngradcheck(f, x)", None),
+        ("if n in KNOWN_SEGFAULTS:\n    return\ngradcheck(f, x)", None),
+        ("return\n# it hangs here\ngradcheck(f, x)", None),
+        ("gradcheck(Net(fast_mode=True), x)", None),
+        ("for o in [{'fast_mode': True}, {'fast_mode': False}]:\n    gradcheck(f, x, **o)", None),
     ],
 )
 def test_what_is_lifted_in_a_test(tmp_path, before, after):
@@ -95,11 +111,24 @@ def test_opening_guards_changes_no_statement(tmp_path_factory, step, newline, de
         ({".github/workflows/a.yml": "run: python -m pytest -m slow  # -m 'not b'"}, set()),
         ({".gitlab-ci.yml": b"\xef\xbb\xbfscript:\r\n  - pytest -m 'not a'\r\n"}, {"a"}),
         ({"Makefile": "test:\n\tpip install pytest\n\tpytest -m 'not a'"}, {"a"}),
+        ({"tox.ini": "commands =\n  pytest -m 'not serial'\n  pytest -m serial"}, set()),
         ({"Makefile": "test:\n\tpytest\nquick:\n\tpytest -m 'not a'"}, set()),
     ],
 )
 def test_the_marks_that_ci_leaves_out(tmp_path, files, marks):
     assert set(ci_jobs.left_out_by_commands(project(tmp_path, files))) == marks
+
+
+def test_a_job_that_leaves_checks_out_by_name_is_named(tmp_path):
+    project(tmp_path, {"tox.ini": "commands = pytest -k 'not gradgrad' --ignore docs"})
+    assert [(a.place, a.why[-8:]) for a in ci_jobs.checks_left_out(tmp_path)] == [("tox.ini:1", "gradgrad")]
+
+
+def test_only_files_of_tests_may_be_edited(tmp_path):
+    files = ["solver.py", "helpers.py", "tests/common.py", "pkg/__init__.py", "pkg/test_utils.py", "pkg/testing/a.py"]
+    project(tmp_path, dict.fromkeys(files, "") | {"test_a.py": "def test_a(): pass"})
+    served = [name for name in files if serves_tests(tmp_path / name, tmp_path, lambda path: path.match("test_*.py"))]
+    assert served == ["helpers.py", "tests/common.py"]
 
 
 def test_the_marks_that_a_conftest_leaves_out():
@@ -110,10 +139,12 @@ def test_the_marks_that_a_conftest_leaves_out():
         def pytest_runtest_setup(item):
             if item.get_closest_marker("double"):
                 torch.set_default_dtype(torch.float64)
-            if "big" in item.keywords:
+            if "cluster" in item.keywords and not shutil.which("sbatch"):
+                pytest.skip("needs a cluster")
+            if "big" in item.keywords and not item.config.getoption("--big"):
                 pytest.skip("opt in")
     """
-    assert dict(ci_jobs.left_out_by_conftest(Source(textwrap.dedent(conftest).encode()))) == {"big": 8}
+    assert dict(ci_jobs.left_out_by_conftest(Source(textwrap.dedent(conftest).encode()))) == {"big": 10}
 
 
 @pytest.mark.parametrize(

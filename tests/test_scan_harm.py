@@ -108,6 +108,18 @@ NEIGHBOURS = {
         @slow
         def test_restored_by_its_module(): check()
     """,
+    "test_undoes.py": """
+        import torch
+        from kit import check, slow
+
+        def test_sets():
+            torch.backends.cudnn.benchmark = True
+
+        @slow
+        def test_undoes_it():
+            torch.backends.cudnn.benchmark = False
+            check()
+    """,
     "test_endless.py": """
         import time
         from kit import check, slow
@@ -153,6 +165,7 @@ def test_rehearsal_blames_the_right_markers(tmp_path):
     leaks = {
         "test_set_up_leaks": "the default dtype",
         "test_session_fixture": "the fixture model",
+        "test_undoes_it": "cuDNN's settings",
         "test_environment": "$PRECISE",
         "test_global": "kit.CONFIG.precise",
         "test_patches_torch": "Tensor.cuda",

@@ -100,7 +100,7 @@ NOISY = {
         class Base:
             @staticmethod
             def verify(fn, inputs, **options):
-                options.setdefault("fast_mode", True)
+                assert type(options.setdefault("fast_mode", True)) is bool
                 return torch.autograd.gradcheck(fn, inputs, **options)
 
         def maybe(fn, wanted):
@@ -118,6 +118,10 @@ NOISY = {
             def test_a(self): self.verify(torch.sin, x())
 
             def test_b(self): self.verify(torch.cos, x())
+
+            def test_c(self): self.verify(torch.tan, x() / 2)
+
+            def test_d(self): self.verify(torch.tanh, x())
 
             def test_hidden_fault(self):
                 self.verify(Leaky.apply, x(900))
@@ -160,6 +164,19 @@ NOISY = {
         def test_expects_a_failure():
             with pytest.raises(RuntimeError):
                 gradcheck(Leaky.apply, x())
+
+        def test_tries_again():
+            try:
+                gradcheck(torch.sin, x())
+            except RuntimeError:
+                gradcheck(torch.sin, x(), eps=1e-4)
+
+        @pytest.mark.skipif(not os.environ.get("HAVE_IT"), reason="needs the extension")
+        def test_elsewhere(): assert_gradients(Leaky.apply, x(900))
+
+        def test_partly():
+            gradcheck(torch.sin, x())
+            os.environ.get("ALL") and gradcheck(torch.cos, x())
 
         def test_result_asserted():
             passed = gradcheck(torch.sin, x(), raise_exception=False)
@@ -207,6 +224,7 @@ def test_verdicts_on_defaults_guards_and_marks(noisy):
 def test_findings_beside_their_look_alikes(noisy):
     found = findings(noisy.results)
     assert found.pop("test_swallowed") == ["unheeded"]
+    assert found.pop("test_partly") == found.pop("test_elsewhere") == ["never_ran"]
     assert set(found) == {"TestLayers::test_held", "TestLayers::test_online", "test_flag"} | {
         f"test_guard_{name}" for name in ("with_a_cause", "around_more", "of_a_failure")
     }
@@ -214,12 +232,13 @@ def test_findings_beside_their_look_alikes(noisy):
 
 def test_the_patches_leave_the_suite_green_and_the_library_alone(noisy):
     library = (noisy.folder / "lib/__init__.py").read_text()
-    assert re.search(r"\n\d+ passed in", patched(noisy, *PATCHES))
+    assert re.search(r"\n\d+ passed, 1 skipped in", patched(noisy, *PATCHES))
     text = (noisy.folder / "tests/test_it.py").read_text()
     assert "self.verify(Leaky.apply, x(900), fast_mode=True)" in text
     assert (
         "--gradaudit-except=tests/test_it.py::TestLayers::test_hidden_fault" in (noisy.folder / "setup.cfg").read_text()
     )
+    assert "test_elsewhere" in (noisy.folder / "setup.cfg").read_text()
     assert (noisy.folder / "lib/__init__.py").read_text() == library
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gradaudit.common.records import Outcome
 from gradaudit.scan.decide import Decision
 from gradaudit.scan.records import Patch, Results
+from gradaudit.source.reasons import names_a_gpu
 from gradaudit.targets.interface import Routing
 from gradaudit.targets.records import Lift, Watched
 
@@ -46,6 +47,8 @@ def route(
     mended = {case for d, case in enabled if d.marker.action == "fast_mode" and _edits_the_pin(d)}
     ran = [test for test in results.tests if test.outcome.as_expected or test.outcome is Outcome.TIMEOUT]
     unsafe = [t for t in ran if t.id in vetoed or not (t.id in proven or _is_safe(t, budget))]
+    if any(test.fast_checks for test in results.tests):  # what passes in full mode passes our checker
+        unsafe += (test for test in results.tests if _may_pass_elsewhere(test, results.policy.ci_devices))
     exempt, unmarkable = sorted({test.name for test in unsafe}), set(map(_function, unsafe))
     sent = [test for test in ran if test.lift is Lift.NOTHING and test.checks and test.name not in exempt]
     gaining = [test for test in sent if gains(test, budget)]
@@ -55,6 +58,13 @@ def route(
     needing = (test for test in gaining if test.id not in mended and test.file and test.file not in closed_files)
     marked = sorted(set(map(_function, needing)) - unmarkable)
     return Routing(marked=tuple(marked)), [test for test in sent if _function(test) in marked]
+
+
+def _may_pass_elsewhere(test: Watched, ci_devices: Collection[str]) -> bool:
+    """Whether it failed here, or was skipped for a reason that another job of the CI may not have."""
+    if test.outcome is Outcome.SKIPPED:
+        return bool(test.message) and ("cuda" in ci_devices or not names_a_gpu(test.message))
+    return test.outcome.failed or test.outcome is Outcome.OUT_OF_MEMORY
 
 
 def _edits_the_pin(decision: Decision) -> bool:

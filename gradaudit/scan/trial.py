@@ -113,9 +113,10 @@ def _broken_promises(offer: Offer, excused: Collection[str], before: Picture, af
     for decision, case in promised:
         if state := expected.get(case) or after.states.get(case):  # a module that skips itself has no cases
             frees = decision.marker.action == "skip" and not decision.marker.gated
+            unpins = decision.marker.action == "fast_mode" and not (decision.marker.review and decision.marker.gated)
             expected[case] = state._replace(
                 held=state.held and not frees,
-                pinned=state.pinned and decision.marker.action != "fast_mode",
+                pinned=state.pinned and not unpins,
                 ours=state.ours or decision.verdict is Verdict.SWITCH,
             )
             if frees and scheduled and case not in scheduled and case not in excused:

@@ -13,9 +13,11 @@ CHECKER = re.compile(r"\w*grad_?checks?|check_grads|\w*GradAndGradgradChecks", r
 _DEFINITION = re.compile(r"\bdef (?!test)(\w+)")
 _ASSERTS = re.compile(r"_?(?:assert|check|verify|expect|fail).*|raises|warns", re.IGNORECASE)
 # Calls made for their effect that only prepare a check.
-_PREPARES = re.compile(r"requires_grad_|(?:manual_)?seed|double|to|eval|train|zero_grad|print|append|setdefault|update")
+_PREPARES = re.compile(
+    r"requires_grad_|(?:manual_)?seed|double|to|eval|train|zero_grad|print|append|setdefault|update|skip|detach_"
+)
 _OTHER_FRAMEWORKS = ("jax", "autograd", "tensorflow", "chainer", "paddle", "oneflow", "scipy", "warp")
-_PLAIN = ast.Import | ast.ImportFrom | ast.Pass | Function
+_PLAIN = ast.Import | ast.ImportFrom | ast.Pass | ast.Raise | Function
 
 
 class CheckFinder:
@@ -41,12 +43,21 @@ class CheckFinder:
         checks = any(self._means_a_checker(source, call.func) for call in calls)
         return checks and self._only_check(source, statements, results=set())
 
+    def leads_elsewhere(self, source: Source, call: ast.AST) -> bool:
+        """Whether the call is surely of something else, such as a layer with an option of the same name."""
+        if not isinstance(call, ast.Call) or any(self._means_a_checker(source, f) for f in (call.func, *call.args)):
+            return False
+        return last_name(call).lstrip("_")[:1].isupper() or self._resolver.function(source, call.func) is not None
+
     def _means_a_checker(self, source: Source, node: ast.expr) -> bool:
         name = last_name(node)
+        if isinstance(node, ast.Name) and (values := _local_values(source, node)):
+            names = (part for value in values for part in ast.walk(value) if isinstance(part, ast.Name | ast.Attribute))
+            return any(last_name(part) != name and CHECKER.fullmatch(last_name(part)) for part in names)
         if not (CHECKER.fullmatch(name) or name in self._helpers or self._is_renamed(source, name)):
             return False
         if found := self._resolver.function(source, node):
-            return self._leads_to_a_checker(*found)
+            return self.leads_to_a_checker(*found)
         meaning = self._resolver.meaning(source, node)
         if meaning.source and isinstance(meaning.value, ast.Call) and meaning.name.endswith("partial"):
             return any(self._means_a_checker(meaning.source, function) for function in meaning.value.args[:1])
@@ -58,7 +69,7 @@ class CheckFinder:
         imported = any(alias.asname for alias in source.imports.get(name, ()))
         return imported or any(use.col_offset == 0 for use in source.uses.get(name, ()))
 
-    def _leads_to_a_checker(self, source: Source, function: Function) -> bool:
+    def leads_to_a_checker(self, source: Source, function: Function) -> bool:
         if function not in self._leads:
             self._leads[function] = False  # it may call itself
             names = (node for node in ast.walk(function) if isinstance(node, ast.Name | ast.Attribute))
@@ -74,6 +85,11 @@ class CheckFinder:
     def _belongs(self, source: Source, statement: ast.stmt, results: set[str]) -> bool:
         if isinstance(statement, ast.If | ast.For | ast.With):
             return self._only_check(source, [*statement.body, *getattr(statement, "orelse", ())], results)
+        if isinstance(statement, ast.Try):
+            handlers = (each for handler in statement.handlers for each in handler.body)
+            return self._only_check(
+                source, [*statement.body, *handlers, *statement.orelse, *statement.finalbody], results
+            )
         if isinstance(statement, _PLAIN):
             return True
         parts = list(ast.walk(statement))
@@ -83,7 +99,7 @@ class CheckFinder:
         names = {part.id for part in parts if isinstance(part, ast.Name)}
         if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return):
             results.update(names if checks else ())
-            return True
+            return bool(checks) or isinstance(statement, ast.Return) or _is_used_later(source, statement)
         if isinstance(statement, ast.Expr) and not checks and not _ASSERTS.fullmatch(last_name(statement.value)):
             return isinstance(statement.value, ast.Constant) or bool(_PREPARES.fullmatch(last_name(statement.value)))
         asserted = getattr(statement, "test", None) or next(iter(getattr(parts[1], "args", ())), None)
@@ -92,7 +108,7 @@ class CheckFinder:
 
     def _is_pure(self, source: Source, call: ast.Call) -> bool:
         found = self._resolver.function(source, call.func)
-        if found is None or CHECKER.fullmatch(found[1].name):
+        if found is None:
             return True
         home, function = found
         if function not in self._pure:
@@ -108,6 +124,33 @@ class CheckFinder:
         names = {name for text in direct for name in _DEFINITION.findall(text)}
         others = (text for text in texts if "test" in text or "check" in text)
         return names.union(*(_DEFINITION.findall(text) for text in others if any(_imports(text, names))))
+
+
+def _is_used_later(source: Source, assignment: ast.Assign | ast.AnnAssign | ast.AugAssign) -> bool:
+    """Whether its function goes on to read what it sets."""
+    targets = assignment.targets if isinstance(assignment, ast.Assign) else [assignment.target]
+    names = {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
+    function = next(scope for scope in source.ancestors(assignment) if isinstance(scope, Function))
+    reads = (use for name in names for use in source.uses[name] if isinstance(use.ctx, ast.Load))
+    return any((assignment.end_lineno or 0) < use.lineno <= (function.end_lineno or 0) for use in reads)
+
+
+def _local_values(source: Source, name: ast.Name) -> list[ast.expr]:
+    """Finds what a called variable is set to, in its function's body or by `parametrize`."""
+    function = next((scope for scope in source.ancestors(name) if isinstance(scope, Function)), None)
+    if function is None or getattr(source.parents[name], "func", None) is not name:
+        return []
+    stores = (use for use in source.uses[name.id] if isinstance(use.ctx, ast.Store))
+    bindings = [source.parents[use] for use in stores if function.lineno <= use.lineno <= (function.end_lineno or 0)]
+    values = [
+        each.iter if isinstance(each, ast.For) else each.value
+        for each in bindings
+        if isinstance(each, ast.For | ast.Assign)
+    ]
+    tables = (
+        d for d in function.decorator_list if isinstance(d, ast.Call) and last_name(d) == "parametrize" and d.args[1:]
+    )
+    return values + [table.args[1] for table in tables if name.id in re.findall(r"\w+", source.code(table.args[0]))]
 
 
 def _imports(text: str, names: set[str]) -> Iterator[bool]:

@@ -68,6 +68,10 @@ _UNRELIABLE = _words(r"""
     flak\w* | (?<!not[ ])fail(?:s|ing)?(?!-) | intermittent\w* | sporadic\w*
     | segfault\w* | hangs | oom | out[ ]of[ ]memory
 """)
+_FAULT = _words(r"""
+    crash\w* | segfault\w* | hang(?:s|ing)? | deadlock\w* | broken | flaky | bugs? | buggy | unsupported | fixme
+    | fail(?:s|ing|ures) | known[ ]\w+ | \#\d+ | ^(?:needs|requires)
+""")
 # The comment of a mark that is named slow may describe the test in any words but these.
 _SECOND_REASON = _words(r"""
     fail\w* | flak\w* | crash\w* | segfault\w* | segv | abort\w* | hang\w* | deadlock\w* | freez\w* | stuck
@@ -165,6 +169,11 @@ def names_a_gpu(text: str) -> bool:
 def trouble_in(docstring: str) -> str:
     """Finds the line in which a test says of itself that it is unreliable."""
     return next((line.strip() for line in docstring.splitlines() if _UNRELIABLE.search(line)), "")
+
+
+def fault_in(text: str) -> str:
+    """Finds a line that names a fault or a need, in text that is mostly about something else."""
+    return next((line for line in map(str.strip, text.splitlines()) if _FAULT.search(line)), "")
 
 
 def describes_slow_tests(description: str) -> bool:

@@ -6,25 +6,24 @@ from contextlib import contextmanager, suppress
 
 from torch.autograd.gradcheck import GradcheckError
 
-from gradaudit.check import notices
+from gradaudit.check import notices, state
 from gradaudit.check.audit.glimpse import Glimpse, moving_inputs
 from gradaudit.check.entrances.drop_in import gradcheck
 from gradaudit.check.intercept import CheckCall
-from gradaudit.check.state import RandomState
 
 
 @contextmanager
 def aside(check: CheckCall) -> Iterator[list[notices.WeakPass]]:
-    """Keeps the errors, warnings and random numbers of the block inside it."""
-    random_state, listeners = RandomState(moving_inputs(check.inputs)), notices.listeners.copy()
+    """Keeps the errors, warnings, checks and random numbers of the block inside it."""
+    random_state, listeners = state.RandomState(moving_inputs(check.inputs)), notices.listeners.copy()
     weak: list[notices.WeakPass] = []
-    notices.listeners[:] = [weak.append]
+    notices.listeners[:], started = [weak.append], state.checks_started
     try:
         with suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield weak
     finally:
-        notices.listeners[:] = listeners
+        notices.listeners[:], state.checks_started = listeners, started
         random_state.restore()
 
 

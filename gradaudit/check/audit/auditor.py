@@ -165,13 +165,13 @@ class Flipper(Recorder):
 
     def __init__(self, earlier: Recorder, flipped: Place) -> None:
         super().__init__(earlier._locate)
-        self._failing = earlier.failed ^ {flipped}
+        self._failing, self._seen = earlier.failed ^ {flipped}, set(earlier.sites)
         self.flipped, self.reached = flipped, False
 
     def __call__(self, check: CheckCall) -> bool:
         place, _ = self.place()
         self.reached |= place == self.flipped
-        if place in self._failing:
+        if place in self._failing or place not in self._seen:  # a second try would meet the same fault
             raise GradcheckError("Jacobian mismatch for output 0 with respect to input 0, planted by gradaudit")
         return True
 

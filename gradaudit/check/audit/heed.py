@@ -56,8 +56,12 @@ def _swallows(block: ast.Try) -> bool:
 
 
 def _fails_after_the_check(block: ast.Try) -> bool:
-    """Whether the block expects the error, and fails the test without it."""
-    return any(isinstance(node, ast.Raise) or "fail" in _name(node) for part in block.body for node in ast.walk(part))
+    """Whether the block goes another way without the error, as when it expects one or tries again."""
+    return any(
+        isinstance(node, ast.Raise | ast.Return | ast.Break) or "fail" in _name(node)
+        for part in block.body
+        for node in ast.walk(part)
+    )
 
 
 def _does_nothing(statement: ast.stmt) -> bool:

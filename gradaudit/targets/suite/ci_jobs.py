@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gradaudit.source.parsed import Function, Source
+from gradaudit.source.parsed import Function, Source, last_name
+from gradaudit.targets.records import Absence
+from gradaudit.targets.suite.marker import MACHINE
 
 _CI = ("tox.ini", "noxfile.py", ".*.y*ml", "azure*.y*ml", ".github/**/*.y*ml", ".circleci/*.yml", "Jenkinsfile")
 _TASKS = ("Makefile", "[jJ]ustfile", "*.toml", "setup.cfg", "*.sh", "*.y*ml", "*/*.sh", ".ci/*")
@@ -13,13 +15,19 @@ _COMMAND = re.compile(r"(?<![\w.\[-])py\.?test(?![\w.=<>\]-])|\bPYTEST_\w*(?:OPT
 _NO_RUN = re.compile(r"""\b(?:install|deps|add)\b|^\W*pytest\W*(?:[=<>~].*)?,$|^\s*pytest\s*[=<>~]|\bname:""")
 _CHOICE = re.compile(r"""[\s"'=]-m(?:["'],)?[\s=]*(?:\\?"([^"\\]+)\\?"|'([^']+)'|(\w+))""")
 _GOES_ON = re.compile(r"[\\,(\[]\s*$")
+_BY_NAME = re.compile(
+    r"""-k[ =]["'][^"']*\bnot (\w*grad\w*)|--(?:ignore(?:-glob)?|deselect)[ =]["']?([^\s"']*grad[^\s"']*)"""
+)
+_SPLITS_JOBS = re.compile("serial|parallel|sequential|shard|split|group|part|isolated|forked|xdist|subprocess")
+_LEAVES_OUT = re.compile(r"skip|deselect|\.append\(item|items\.remove")
+_LOOK_UPS = ("getoption", "get", "getenv", "get_closest_marker", "iter_markers", "any", "list", "getattr")
 _MATRIX_VALUE = re.compile(r"""(?i)mark\w*:.*\bnot\b""")
 
 
 def mark_expressions(root: Path) -> Iterator[tuple[str, str]]:
     """Gives each place, and the expression that it passes to `-m`."""
     for path in _files(root, *_CI, *_TASKS):
-        yield from ((place, choice) for place, choice in _commands(root, path) if choice)
+        yield from ((place, choice) for place, options in _commands(root, path) if (choice := choice_in(options)))
 
 
 def left_out_by_commands(root: Path) -> dict[str, str]:
@@ -31,11 +39,14 @@ def left_out_by_commands(root: Path) -> dict[str, str]:
     jobs = _files(root, *_CI)
     scripts = " ".join(path.read_text("utf-8-sig", "replace") for path in jobs)
     for path in _files(root, *_CI, *_TASKS):
-        commands = list(_commands(root, path))
+        commands = [(place, choice_in(options)) for place, options in _commands(root, path)]
         is_job = path in jobs or (path.suffix == ".sh" and path.name in scripts)
         if is_job or all(choice for _, choice in commands):
             found = {name: place for place, choice in commands for name in negated(choice)} | found
-    return found
+    selected = {
+        word for _, choice in mark_expressions(root) for word in set(re.findall(r"\w+", choice)) - negated(choice)
+    }
+    return {name: place for name, place in found.items() if not (name in selected and _SPLITS_JOBS.search(name))}
 
 
 def choice_in(options: str) -> str:
@@ -59,17 +70,28 @@ def negated(expression: str) -> set[str]:
 
 
 def left_out_by_conftest(source: Source) -> Iterator[tuple[str, int]]:
-    """Finds the marks that a conftest skips or deselects tests by, each with its line."""
-    for node in source.parents:
-        if not (isinstance(node, ast.Constant) and isinstance(node.value, str)):
-            continue
-        function = next((p for p in source.ancestors(node) if isinstance(p, Function)), None)
-        if function and "markexpr" in source.code(function):
-            yield from ((name, node.lineno) for name in re.findall(r"\bnot (\w+)", node.value))
-        tests = (p for p in source.ancestors(node) if isinstance(p, ast.If) and node in ast.walk(p.test))
-        code = source.code(next(tests, function)) if function else source.text
-        if node.value.isidentifier() and re.search(r"skip|deselect|items\[:\]|\.append\(item|items\.remove", code):
-            yield node.value, node.lineno
+    """Finds the marks whose tests a conftest leaves out unless an option asks for them, each with its line."""
+    for function in (node for node in source.parents if isinstance(node, Function)):
+        code = source.code(function)
+        strings = [n for n in ast.walk(function) if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+        for node in strings if re.search(r"getoption|\.option\b|environ|getenv", code) else ():
+            if "markexpr" in code:
+                yield from ((name, node.lineno) for name in re.findall(r"\bnot (\w+)", str(node.value)))
+            around = [parent for parent in source.ancestors(node) if isinstance(parent, ast.If)]
+            if not around or node not in ast.walk(around[0].test) or not _LEAVES_OUT.search(source.code(around[0])):
+                continue
+            calls = (part for each in around for part in ast.walk(each.test) if isinstance(part, ast.Call))
+            on_machine = any(MACHINE.search(source.code(each.test)) for each in around)
+            if str(node.value).isidentifier() and not on_machine and all(last_name(c) in _LOOK_UPS for c in calls):
+                yield str(node.value), node.lineno
+
+
+def checks_left_out(root: Path) -> Iterator[Absence]:
+    """Finds the jobs that leave gradient tests out by name, which no edit of a test could mend."""
+    for path in _files(root, *_CI):
+        for place, options in _commands(root, path):
+            if found := _BY_NAME.search(options):
+                yield Absence(place, f"this command leaves out {found[1] or found[2]}")
 
 
 def _files(root: Path, *patterns: str) -> list[Path]:
@@ -77,17 +99,17 @@ def _files(root: Path, *patterns: str) -> list[Path]:
 
 
 def _commands(root: Path, path: Path) -> Iterator[tuple[str, str]]:
-    """Gives the place of each pytest command, and its expression for `-m` if it has one."""
+    """Gives the place of each pytest command, and its options."""
     lines = [line.partition("#")[0] for line in path.read_text("utf-8-sig", "replace").splitlines()]
     for index, line in enumerate(lines):
         place = f"{path.relative_to(root)}:{index + 1}"
         if _MATRIX_VALUE.search(line):
-            yield from ((place, text) for text in re.findall(r"not [\w ()]+", line))
+            yield from ((place, f"-m '{text}'") for text in re.findall(r"not [\w ()]+", line))
         if not (found := _COMMAND.search(line)):
             continue
         end = index + 1
         while end < len(lines) and (_GOES_ON.search(lines[end - 1]) or re.match(r"\s*-(?:-?\w)", lines[end])):
             end += 1
-        choice = choice_in(" ".join(part.rstrip("\\ ") for part in [line[found.end() :], *lines[index + 1 : end]]))
-        if choice or not _NO_RUN.search(line):
-            yield place, choice
+        options = " ".join(part.rstrip("\\ ") for part in [line[found.end() :], *lines[index + 1 : end]])
+        if choice_in(options) or not _NO_RUN.search(line):
+            yield place, options

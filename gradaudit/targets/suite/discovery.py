@@ -8,8 +8,9 @@ import pytest
 
 from gradaudit.source.users import Users
 
-_DEFINES_TESTS = re.compile(rb"(?m)^[ \t]*(?:async )?def test")
+_DEFINES_TESTS = re.compile(rb"(?m)^[ \t]*(?:(?:async )?def test|class Test)")
 _FOLDERS = re.compile(r"(?:\w+_)?tests?(?:_\w+)?|unittests?")
+_HELPERS = re.compile(r"(?:\w+_)?(?:test\w*|helpers?|kit|fixtures?|conftest)(?:_\w+)?")
 
 
 def is_test_file(config: pytest.Config, path: Path) -> bool:
@@ -29,7 +30,7 @@ def adopt_test_files(config: pytest.Config, paths: Iterable[str]) -> None:
 
 def serves_tests(path: Path, root: Path, is_test: Callable[[Path], bool]) -> bool:
     """Whether a file is a test, or there only for tests. A package's own `testing` module is part of the library."""
-    if is_test(path) or path.name == "conftest.py":
+    if path.name == "conftest.py" or (is_test(path) and _DEFINES_TESTS.search(path.read_bytes())):
         return True
     for folder in (folder for folder in path.parents if folder != root and folder.is_relative_to(root)):
         shipped = (folder.parent / "__init__.py").exists()
@@ -37,7 +38,6 @@ def serves_tests(path: Path, root: Path, is_test: Callable[[Path], bool]) -> boo
             return True
         if _FOLDERS.fullmatch(folder.name) and (not shipped or any(map(is_test, folder.rglob("*.py")))):
             return True
-    # In one flat folder, a module that no test file is named after is a helper.
-    tests = [file.stem for file in path.parent.glob("*.py") if is_test(file)]
-    is_tested = any(path.stem in (name.removeprefix("test_"), name.removesuffix("_test")) for name in tests)
-    return bool(tests) and not is_tested and not (path.parent / "__init__.py").exists()
+    # In one flat folder with the product, only its name tells a helper.
+    is_flat = not (path.parent / "__init__.py").exists() and any(map(is_test, path.parent.glob("*.py")))
+    return is_flat and bool(_HELPERS.fullmatch(path.stem))

@@ -12,6 +12,7 @@ from gradaudit.source.parsed import Function, Source, dotted, elements, keyword
 from gradaudit.source.reasons import About
 from gradaudit.source.removal import is_pytestmark
 from gradaudit.source.resolve import Resolver
+from gradaudit.targets.records import Lift
 from gradaudit.targets.suite.marker import (
     CONDITIONAL_SKIPS,
     MACHINE,
@@ -169,17 +170,31 @@ class Finder:
         )
 
 
-def with_docstring(found: SuiteMarker) -> SuiteMarker:
-    """Adds any trouble that a docstring admits. A marker on a class or a file answers for all its tests."""
-    if found.lift is None:
+def with_context(source: Source, found: SuiteMarker) -> SuiteMarker:
+    """Adds any trouble that a docstring admits. A marker on a class or a file answers for all its tests.
+
+    A guard, or a skip that gives no clear reason, may also have its cause in a name or in any comment of its test.
+    """
+    if found.lift in (None, Lift.FAST_MODE):
         return found
     inner = ast.walk(found.scope) if found.form != "param" else ()
     scopes = (found.scope, *(node for node in inner if isinstance(node, Function) and node.name.startswith("test")))
-    trouble = reasons.trouble_in("\n".join(map(_docstring, scopes)))
-    if not trouble or (found.form == "pin" and found.review):
+    docstrings = "\n".join(map(_docstring, scopes))
+    trouble = reasons.trouble_in(docstrings)
+    if found.review or found.form == "guard":
+        trouble = trouble or reasons.fault_in("\n".join([docstrings, *_words_around(source, found)]))
+    if not trouble:
         return found
     about = About.MIXED if found.about is About.TIME else found.about
     return replace(found, about=about, reason=reasons.join(found.reason, trouble), review=found.form == "pin")
+
+
+def _words_around(source: Source, found: SuiteMarker) -> Iterator[str]:
+    own = getattr(found.node, "test", found.node)
+    yield from (dotted(node).replace("_", " ") for node in ast.walk(own) if isinstance(node, ast.Name))
+    if not isinstance(scope := found.scope, ast.Module):
+        top = source.comment_lines(min(node.lineno for node in (scope, *scope.decorator_list))).start
+        yield from (line.partition("#")[2] for line in source.lines[top - 1 : scope.end_lineno])
 
 
 def _docstring(scope: Scope) -> str:

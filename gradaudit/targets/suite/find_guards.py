@@ -1,13 +1,22 @@
 """Finds the guards in a file of tests: an `if`, a `continue` or a `return` that holds back nothing but checks."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from gradaudit.source import reasons
 from gradaudit.source.checks import CheckFinder
-from gradaudit.source.parsed import Function, Source
+from gradaudit.source.parsed import Function, Source, last_name
 from gradaudit.source.reasons import About
-from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of, scope_of
+from gradaudit.source.resolve import Resolver
+from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of, is_local, scope_of
+
+# Calls that only look something up.
+_ASKS = re.compile(
+    r"len|int|bool|str|any|all|min|max|abs|sum|prod|type|get|getenv|getoption|getattr|hasattr|is\w+|\w+swith"
+    r"|numel|n?dim|size|lower|upper|strip|split|keys|values|\w*(?:slow|enabled)\w*"
+)
+_OPTION = re.compile(r"environ|getenv|getoption|slow|grad", re.IGNORECASE)
 
 
 def guards(source: Source, checks: CheckFinder, conventions: Conventions) -> Iterator[SuiteMarker]:
@@ -26,14 +35,15 @@ def guards(source: Source, checks: CheckFinder, conventions: Conventions) -> Ite
                     about,
                     in_test=conventions.is_test(source, function),
                     review=about is not About.TIME and not reasons.names_a_cause(reason),
-                    obstacle=_obstacle(source, node),
+                    obstacle=_obstacle(source, function, node),
                 )
 
 
 def is_exit(guard: ast.AST) -> bool:
     """Whether it leaves before the checks, and does not hold them."""
-    last = guard.body[0] if isinstance(guard, ast.If) else guard
-    return isinstance(last, ast.Continue) or (isinstance(last, ast.Return) and last.value is None)
+    *before, last = guard.body if isinstance(guard, ast.If) else [guard]
+    only_tells = all(isinstance(each, ast.Expr) and last_name(each.value) in ("print", "info") for each in before)
+    return only_tells and (isinstance(last, ast.Continue) or (isinstance(last, ast.Return) and last.value is None))
 
 
 def flag_of(source: Source, guard: ast.If) -> list[ast.Assign]:
@@ -51,7 +61,7 @@ def _held_back(source: Source, node: ast.If | ast.Return) -> list[ast.stmt]:
         return []
     if not is_exit(node):
         return getattr(node, "body", [])
-    left = ast.For | ast.While if isinstance(node, ast.If) and isinstance(node.body[0], ast.Continue) else Function
+    left = ast.For | ast.While if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Continue) else Function
     block = getattr(parent, "body", [])
     return block[block.index(node) + 1 :] if isinstance(parent, left) and node in block else []
 
@@ -81,10 +91,20 @@ def _reason(source: Source, node: ast.If | ast.Return) -> str:
     return reasons.join(*on_flag, source.comment_above(node.lineno), source.comment_after(source.end(node.test)), first)
 
 
-def _obstacle(source: Source, node: ast.If | ast.Return) -> str:
+def _obstacle(source: Source, function: Function, node: ast.If | ast.Return) -> str:
     if not isinstance(node, ast.If):
         return ""
-    if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test)):
-        return "its condition sets a name"
-    conditions = (node.test, *(flag.value for flag in flag_of(source, node)))
-    return "its condition depends on the machine" if any(MACHINE.search(source.code(c)) for c in conditions) else ""
+    conditions = [node.test, *(flag.value for flag in flag_of(source, node))]
+    parts = [part for condition in conditions for part in ast.walk(condition)]
+    called = (last_name(part) for part in parts if isinstance(part, ast.Call))
+    if any(isinstance(part, ast.NamedExpr) for part in parts) or not all(map(_ASKS.fullmatch, called)):
+        return "its condition runs code, which would go with it"
+    constants = (Resolver().meaning(source, part).value for part in parts if isinstance(part, ast.Name))
+    if any(MACHINE.search(source.code(each)) for each in (*conditions, *filter(None, constants))):
+        return "its condition depends on the machine"
+    operands = (operand for part in parts if isinstance(part, ast.BoolOp) for operand in part.values)
+    if not all(is_local(function, operand) or _OPTION.search(source.code(operand)) for operand in operands):
+        return "a part of its condition may hold on another machine"
+    if any(last_name(decorator) == "given" for decorator in function.decorator_list):
+        return "its test draws other examples in each run"
+    return ""

@@ -4,18 +4,20 @@ import ast
 from collections.abc import Iterator
 
 from gradaudit.source import reasons
+from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Function, Node, Source, last_name
 from gradaudit.source.reasons import About
-from gradaudit.targets.suite.marker import PIN, Conventions, SuiteMarker, function_of, scope_of, statement_of
+from gradaudit.targets.suite.marker import PIN, Conventions, SuiteMarker, function_of, is_local, scope_of, statement_of
 
 
-def pins(source: Source, conventions: Conventions) -> Iterator[SuiteMarker]:
+def pins(source: Source, checks: CheckFinder, conventions: Conventions) -> Iterator[SuiteMarker]:
     if PIN not in source.text:
         return
     for node in source.parents:
         if isinstance(node, ast.keyword) and node.arg == PIN:
-            yield from _pin(source, conventions, node, node.value)
-        elif isinstance(node, ast.Dict):
+            if not checks.leads_elsewhere(source, source.parents[node]):
+                yield from _pin(source, conventions, node, node.value)
+        elif isinstance(node, ast.Dict) and not _tries_both_modes(source, node):
             for value in (value for key, value in zip(node.keys, node.values, strict=True) if _is_the_key(key)):
                 yield from _pin(source, conventions, value, value)
         elif isinstance(node, ast.Assign) and _is_the_key(getattr(node.targets[0], "slice", None)):
@@ -25,7 +27,8 @@ def pins(source: Source, conventions: Conventions) -> Iterator[SuiteMarker]:
                 yield from _pin(source, conventions, node.args[1], node.args[1], parameter=_keywords(source, node))
         elif isinstance(node, Function):
             for name, value in _defaults(node):
-                if name == PIN or any(last_name(each) == name for each in _values_passed_on(node)):
+                is_passed_on = any(last_name(each) == name for each in _values_passed_on(node))
+                if (is_passed_on or name == PIN) and checks.leads_to_a_checker(source, node):
                     yield from _pin(source, conventions, value, value, parameter=name)
 
 
@@ -36,7 +39,7 @@ def _pin(
     in_test = conventions.is_test(source, function)
     if isinstance(value, ast.Constant) and value.value is not True:
         return
-    is_computed = not isinstance(value, ast.Constant | ast.Name | ast.Attribute) or _is_local(function, value)
+    is_computed = not isinstance(value, ast.Constant | ast.Name | ast.Attribute) or is_local(function, value)
     if is_computed and (not in_test or _has_a_default(source, value)):
         return  # it hands on what its caller chose
     statement = statement_of(source, node)
@@ -61,6 +64,12 @@ def _pin(
         is_default=bool(parameter) and not in_test and scope_of(source, node) is function,
         obstacle="its value is computed" if is_computed else "",
     )
+
+
+def _tries_both_modes(source: Source, options: ast.Dict) -> bool:
+    rows = (row for row in ast.walk(statement_of(source, options)) if isinstance(row, ast.Dict))
+    values = (value for row in rows for key, value in zip(row.keys, row.values, strict=True) if _is_the_key(key))
+    return any(isinstance(value, ast.Constant) and value.value is False for value in values)
 
 
 def _is_the_key(node: ast.AST | None) -> bool:
@@ -88,10 +97,3 @@ def _values_passed_on(function: Function) -> Iterator[ast.expr]:
 def _has_a_default(source: Source, value: ast.expr) -> bool:
     around = (scope for scope in source.ancestors(value) if isinstance(scope, Function))
     return any(name == last_name(value) for scope in around for name, _ in _defaults(scope))
-
-
-def _is_local(function: Function | None, value: ast.expr) -> bool:
-    inner = list(ast.walk(function)) if function else []
-    bound = {node.arg for node in inner if isinstance(node, ast.arg)}
-    bound |= {node.id for node in inner if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return any(isinstance(node, ast.Name) and node.id in bound for node in ast.walk(value))

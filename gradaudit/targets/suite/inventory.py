@@ -12,9 +12,10 @@ from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.common.words import count, summarize
 from gradaudit.targets.records import Case, Inventory, TargetSpec, Watched
+from gradaudit.targets.suite.ci_jobs import checks_left_out
 from gradaudit.targets.suite.hints import hints, require_marks
 from gradaudit.targets.suite.kind import SUITE
-from gradaudit.targets.suite.scopes import MarkerScopes
+from gradaudit.targets.suite.scopes import MarkerScopes, tags
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.workers.hardware import torch_release
@@ -31,7 +32,7 @@ class Collected:
     device: str
     items: Mapping[str, pytest.Item]  # by case
     selected: Collection[pytest.Item]
-    running: Collection[pytest.Item]  # in an ordinary run
+    held: Collection[pytest.Item]  # by a marker, in an ordinary run
     problems: Sequence[str]
 
     def inventory(self) -> Inventory:
@@ -59,7 +60,7 @@ class Collected:
             problems=tuple(self.problems),
             hints=tuple(hints(self.sources, tests.values())),
             tests=tuple(self._unwatched(case, item) for case, item in asked.items()),
-            absences=tuple(self.sites.absences(self.items.values(), set(tests.values()))),
+            absences=(*checks_left_out(project.root), *self.sites.absences(self.items.values(), set(tests.values()))),
             looked_at=f"Looked at {collected}; {len(tests):,} may reach gradcheck or gradgradcheck.",
             config=project.name(config) if config else "",
         )
@@ -71,7 +72,9 @@ class Collected:
         return Case(id=case, op=item.nodeid, check="", device=self.device, dtype="", mode="", weight=weight)
 
     def _unwatched(self, case: str, item: pytest.Item) -> Watched:
-        test, runs = self.sites.definition(item), item in self.running
+        test, runs = self.sites.definition(item), item in self.selected and item not in self.held
+        markers = [self.sources.markers[number][1] for number in tags(item)]
+        is_accounted_for = runs or any(marker.always or (marker.lift and not marker.is_gated) for marker in markers)
         return Watched(
             id=case,
             name=item.nodeid.partition("[")[0],
@@ -79,6 +82,7 @@ class Collected:
             file=self.sources.project.name(test.path) if test else "",
             line=test.node.lineno if test else 0,
             outcome=Outcome.NOT_RUN if runs else Outcome.SKIPPED,
+            message="" if is_accounted_for else "left out by a mark or an option",
             sites=() if runs else tuple(self.sites.completed(item, ())),
         )
 

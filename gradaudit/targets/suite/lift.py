@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gradaudit.source.parsed import Node, Source, Span, span
+from gradaudit.source.parsed import Function, Node, Source, Span, span
 from gradaudit.targets.records import Lift
 from gradaudit.targets.suite.find_guards import is_exit
 from gradaudit.targets.suite.marker import SuiteMarker
@@ -21,7 +21,7 @@ OBSERVER = "_@gradaudit"  # the name by which tagged code knows its `Observer`; 
 
 
 class _Switch:
-    """Stands for `True` in a pin. A default is evaluated once, so the answer is given each time that it is read."""
+    """Stands for `True` in a pin. A constant is evaluated once, so this answers each time that it is read."""
 
     def __init__(self, read: Callable[[], bool]) -> None:
         self._read = read
@@ -34,6 +34,9 @@ class _Switch:
 
     def __hash__(self) -> int:
         return hash(True)
+
+    def __reduce__(self) -> tuple[type[bool], tuple[bool]]:
+        return bool, (self._read(),)
 
     def __repr__(self) -> str:
         return "True"  # as it would stand in a test's id
@@ -56,6 +59,9 @@ class Observer:
 
     def pin(self, number: int, lifted_at: int, value: object) -> object:
         return _Switch(lambda: self.holds(number, lifted_at, True)) if value is True else value
+
+    def read(self, value: object) -> object:
+        return bool(value) if isinstance(value, _Switch) else value
 
     def sleep(self, number: int) -> None:
         self.dormant.add(number)
@@ -111,6 +117,7 @@ class _Tagger(ast.NodeTransformer):
         }
         self.for_function: list[ast.expr] = []
         self.for_module: list[ast.expr] = []
+        self.defaults: list[str] = []  # the parameters whose default is a pin
         self.depth = 0
 
     def visit(self, node: ast.AST) -> object:
@@ -122,6 +129,9 @@ class _Tagger(ast.NodeTransformer):
         self.depth += 1
         self.generic_visit(node)
         self.depth -= 1
+        for name in {argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)}.intersection(self.defaults):
+            read = ast.Assign([ast.Name(name, ast.Store())], _observe("read", node, ast.Name(name, ast.Load())))
+            node.body.insert(ast.get_docstring(node) is not None, ast.copy_location(read, node.body[0]))
         if not self.depth:
             for part in (part for tag in self.for_function for part in ast.walk(tag)):
                 ast.copy_location(part, node)  # or the function's code would start at its first tag
@@ -134,7 +144,10 @@ class _Tagger(ast.NodeTransformer):
         lift = marker.lift if self.lift else None
         if marker.form in ("body", "guard", "pin"):
             self.for_function += [tag] if marker.in_test else []
-            return _switchable(node, marker, ast.Constant(number), ast.Constant(int(lift))) if lift else node
+            if lift and isinstance(self.source.parents[marker.node], ast.arguments):
+                self.defaults.append(marker.name)
+            in_body = isinstance(marker.scope, Function) and span(node) >= span(marker.scope.body[0])[:2]
+            return _switchable(node, marker, in_body, ast.Constant(number), ast.Constant(int(lift))) if lift else node
         if marker.form == "module":
             self.for_module.append(tag)
             if lift and isinstance(node, ast.If):
@@ -149,14 +162,18 @@ class _Tagger(ast.NodeTransformer):
         return ast.List([node, tag], ast.Load()) if alone else [node, tag]
 
 
-def _switchable(node: Node, marker: SuiteMarker, *which: ast.expr) -> ast.AST:
+def _switchable(node: Node, marker: SuiteMarker, in_body: bool, *which: ast.expr) -> ast.AST:
     """Has a marker within a function ask the observer, each time, whether it is to act."""
 
     def holds(condition: ast.expr) -> ast.expr:
         return _observe("holds", node, *which, condition)
 
+    def pin(value: ast.expr) -> ast.expr:
+        switch = _observe("pin", node, *which, value)
+        return _observe("read", node, switch) if in_body else switch
+
     if isinstance(node, ast.keyword):
-        node.value = _observe("pin", node, *which, node.value)
+        node.value = pin(node.value)
     elif isinstance(node, ast.If) and marker.form == "guard" and not is_exit(node):
         node.test = ast.UnaryOp(ast.Not(), holds(ast.UnaryOp(ast.Not(), node.test)))
     elif isinstance(node, ast.If):
@@ -164,7 +181,7 @@ def _switchable(node: Node, marker: SuiteMarker, *which: ast.expr) -> ast.AST:
     elif isinstance(node, ast.stmt):
         return ast.copy_location(ast.If(holds(ast.Constant(True)), [node], []), node)
     elif isinstance(node, ast.expr) and marker.form == "pin":
-        return _observe("pin", node, *which, node)
+        return pin(node)
     elif isinstance(node, ast.expr):
         return ast.copy_location(ast.BoolOp(ast.And(), [holds(ast.Constant(True)), node]), node)
     return node

@@ -18,7 +18,10 @@ MARK = "pytest.mark."
 CONDITIONAL_SKIPS = ("pytest.mark.skipif", "unittest.skipIf", "unittest.skipUnless")
 _LISTS = ("marks", "decorators")  # of `pytest.param`, and of torch's `subtest`
 # We measure on the machine and the devices that are here, which may not be those that a condition is there for.
-MACHINE = re.compile(r"cuda|gpu|device|backend|platform|version|available|\bmps\b|xpu|\bha[sv]e?_", re.IGNORECASE)
+MACHINE = re.compile(
+    r"cuda|gpu|device|backend|platform|version|available|\bmps\b|xpu|rocm|\bha[sv]e?_|os\.name|windows|linux|darwin|macos",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Conventions:
     slow_marks: tuple[str, ...]
     test_names: Callable[[str], bool]
     deselected: Mapping[str, str]  # by mark, where the project leaves its tests out
-    switched: Callable[[str], bool]  # whether this command line, or an option of a plugin, goes by a mark
+    switched: Callable[[str], bool]  # whether this command line, a conftest or a plugin's option may go by a mark
 
     def is_test(self, source: Source, function: Function | None) -> bool:
         if function is None or any("fixture" in dotted(decorator) for decorator in function.decorator_list):
@@ -86,6 +89,14 @@ def scope_of(source: Source, node: ast.AST) -> Scope:
 def function_of(source: Source, node: ast.AST) -> Function | None:
     """Finds the outermost function around a node."""
     return next((p for p in reversed(list(source.ancestors(node))) if isinstance(p, Function)), None)
+
+
+def is_local(function: Function | None, value: ast.expr) -> bool:
+    """Whether the value depends on a parameter or a variable of the function."""
+    inner = list(ast.walk(function)) if function else []
+    bound = {node.arg for node in inner if isinstance(node, ast.arg)}
+    bound |= {node.id for node in inner if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return any(isinstance(node, ast.Name) and node.id in bound for node in ast.walk(value))
 
 
 def first_line(function: Function) -> int:

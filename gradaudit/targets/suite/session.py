@@ -155,7 +155,7 @@ class Suite:
             device=self._device,
             items=self._items,
             selected=self._selected,
-            running=set(self._running),
+            held=set(filter(self._is_held, self._selected)),
             problems=self._problems,
         ).inventory()
 

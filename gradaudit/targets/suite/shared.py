@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gradaudit.source.parsed import Function, Source, keyword, span
+from gradaudit.source.parsed import Function, Source, dotted, keyword, span
 from gradaudit.targets.records import HelperCall
 from gradaudit.targets.suite.marker import SuiteMarker, first_line, function_of
 from gradaudit.targets.suite.reach import Reach
@@ -82,10 +82,19 @@ class Shared:
             aliases = [name for name, found in source.imports.items() if any(a.name == helper.name for a in found)]
             for use in (use for name in {helper.name, *aliases} for use in source.mentions.get(name, ())):
                 found = modules.resolver.function(source, use)
-                # A mixin calls methods that it does not inherit.
-                is_method = isinstance(use, ast.Attribute) and getattr(use.value, "id", "") == "self"
-                if found[1] is helper if found else is_method and isinstance(source.parents[use], ast.Call):
+                if found[1] is helper if found else self._may_be_a_method_call(path, source, use):
                     yield path, source, use
+
+    def _may_be_a_method_call(self, path: Path, source: Source, use: ast.Name | ast.Attribute) -> bool:
+        """Whether a gradient test or a mixin calls the name on an object whose class we cannot see."""
+        owner = dotted(use).partition(".")[0]
+        if (
+            not isinstance(use, ast.Attribute)
+            or owner in source.imports
+            or not isinstance(source.parents[use], ast.Call)
+        ):
+            return False
+        return owner == "self" or bool(self.cases(path, function_of(source, use)))
 
 
 def _chooses(helper: Function, call: ast.Call, parameter: str) -> bool:

@@ -20,6 +20,7 @@ from gradaudit.targets.suite.marker import first_line, qualified_name
 from gradaudit.targets.suite.modules import Modules
 
 _COMMENTED_OUT = re.compile(rf"\s*#\s*(?:assert |\w+ = |self\.assert\w+\()?[\w.]*?(?:{CHECKER.pattern})\(")
+_RENAMED = re.compile(r"\s*def (?:_+|x|no_?|not_|skip_?|disabled?_)test")
 _resolved = cache(lambda file: Path(file).resolve())
 
 
@@ -51,8 +52,14 @@ class Sites:
         return None
 
     def written(self, item: pytest.Item) -> list[Place]:
-        test = self.definition(item)
-        return sorted({(self._project.name(test.path), call.lineno) for call in self._calls_of(test)} if test else ())
+        """Lists the sites that it should reach. A second try after an error is none of them."""
+        if not (test := self.definition(item)):
+            return []
+        around = test.source.ancestors
+        calls = (
+            call for call in self._calls_of(test) if not any(isinstance(p, ast.ExceptHandler) for p in around(call))
+        )
+        return sorted({(self._project.name(test.path), call.lineno) for call in calls})
 
     def locate(self, item: pytest.Item, frames: list[FrameType]) -> tuple[Place, list[FrameType]]:
         """Given the frames from a check outwards, gives its site, and the frames up to the test's own."""
@@ -88,6 +95,12 @@ class Sites:
             lines = path.read_text("utf-8", "replace").split("\n")
             commented = [number for number, line in enumerate(lines, 1) if _COMMENTED_OUT.match(line)]
             found = dict.fromkeys(commented, "the check is commented out")
+            if any(map(_RENAMED.match, lines)) and (file := self._modules.source(path)):
+                for node in (
+                    n for n in file.parents if isinstance(n, Function) and _RENAMED.match(lines[n.lineno - 1])
+                ):
+                    if node.name not in file.mentions and any(self._modules.checks.calls_in(file, node)):
+                        found[node.lineno] = f"{node.name} has a name that is not collected"
             for _, source, node in (test for test in empty if test.path == path):
                 if not any(node.lineno <= number <= (node.end_lineno or 0) for number in commented):
                     found[node.lineno] = f"{qualified_name(source, node)} calls no gradient checker"

@@ -15,7 +15,7 @@ from gradaudit.targets.project import Project
 from gradaudit.targets.records import TargetSpec
 from gradaudit.targets.suite import ci_jobs
 from gradaudit.targets.suite.discovery import is_test_file, serves_tests
-from gradaudit.targets.suite.find import Finder, with_docstring
+from gradaudit.targets.suite.find import Finder, with_context
 from gradaudit.targets.suite.find_guards import guards
 from gradaudit.targets.suite.find_pins import pins
 from gradaudit.targets.suite.lift import Observer, tagged
@@ -56,9 +56,19 @@ class SuiteSources:
 
         def is_switched(mark: str) -> bool:
             options = (name.replace("_", "") for name in vars(self._config.option))
-            return mark in self._unwanted or any(re.fullmatch(f"(run|skip|with)?{mark}", name) for name in options)
+            is_named = any(re.search(rf"""["']{mark}["']""", text) for text in self._conftests.values())
+            return (
+                is_named
+                or mark in self._unwanted
+                or any(re.fullmatch(f"(run|skip|with)?{mark}", name) for name in options)
+            )
 
         return Conventions(descriptions, self._spec.slow_marks, is_test, self._deselected, is_switched)
+
+    @cached_property
+    def _conftests(self) -> dict[Path, str]:
+        files = (path for path in self.project.users.files if path.name == "conftest.py")
+        return {path: path.read_text("utf-8", "replace") for path in files}
 
     @cached_property
     def _unwanted(self) -> set[str]:
@@ -68,7 +78,7 @@ class SuiteSources:
     @cached_property
     def _deselected(self) -> dict[str, str]:
         project, found = self.project, dict[str, str]()
-        for path in (path for path in project.users.files if path.name == "conftest.py"):
+        for path in self._conftests:
             left_out = ci_jobs.left_out_by_conftest(source) if (source := self.modules.source(path)) else ()
             found |= {mark: f"{project.name(path)}:{line}" for mark, line in left_out}
         for root in dict.fromkeys([project.root, self._config.rootpath]):
@@ -95,5 +105,8 @@ class SuiteSources:
         conventions = self.conventions()
         found = list(Finder(source, self.modules.resolver, conventions).markers())
         if inside_functions:
-            found += [*pins(source, conventions), *guards(source, self.modules.checks, conventions)]
-        return list(map(with_docstring, found))
+            found += [
+                *pins(source, self.modules.checks, conventions),
+                *guards(source, self.modules.checks, conventions),
+            ]
+        return [with_context(source, marker) for marker in found]
