@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gradaudit.bench import cells
 from gradaudit.bench.records import Bench, Row
-from gradaudit.bench.verdicts import Comparison, Verdict, alpha, shared_cases
+from gradaudit.bench.verdicts import Comparison, Verdict, alpha, other_machines, shared_cases
 from gradaudit.common.words import count
 from gradaudit.render.document import fit_comment, machines
 from gradaudit.render.table import Table, Unquoted, quote, without_column
@@ -40,12 +40,11 @@ def _headline(changes: Sequence[Comparison]) -> str:
 
 
 def _warnings(before: Bench, after: Bench, changes: Sequence[Comparison]) -> Iterator[str]:
-    for device in before.environments.keys() & after.environments.keys():
-        old, new = before.environments[device], after.environments[device]
-        if (old.hardware, old.system) != (new.hardware, new.system):
-            was, now = (quote(f"{e.hardware}, {e.system}") for e in (old, new))
-            yield f"**Different machines**: {was} before and {now} after. The times may differ for that alone."
-            break
+    for device in other_machines(before, after)[:1]:
+        was, now = (
+            quote(f"{e.hardware}, {e.system}") for e in (before.environments[device], after.environments[device])
+        )
+        yield f"**Different machines**: {was} before and {now} after. No change counts; time both on one machine."
     for when, run in (("before", before), ("after", after)):
         if not run.complete:
             yield f"**The run {when} was interrupted**, so it has fewer samples."

@@ -14,6 +14,7 @@ _BOOKKEEPING = re.compile(
 )
 _PRIMITIVE = re.compile(r"^onednn_verbose,.*?exec,cpu,(?!reorder)(\w+),[^,]*,(\w+)", re.MULTILINE)
 _LIBRARIES = ("cudnn", "nnpack", "mkldnn")
+_WIDEST_BY_PRODUCT = 4  # an int64 index for a result in half precision
 _SMALLEST_BLOCK = 512  # CUDA rounds allocations up to this, so such a size says nothing
 
 
@@ -75,12 +76,12 @@ def read(recording: Recording) -> Trace:
     kernels: Counter[str] = Counter()
     buffers: list[Buffer] = []
     unread: dict[int, Buffer] = {}
+    needed: list[Buffer] = []
     for event, owner in _walk(recording.events, ""):
         if isinstance(event, Op):
             kernels[event.name] += 1
             if event.name != owner:  # under its own name an op calls its `out=` form, which writes
-                for address in event.reads:
-                    unread.pop(address, None)
+                needed += (unread.pop(address) for address in event.reads if address in unread)
         elif event.size > 0:
             buffers.append(Buffer(owner, event.size))
             unread[event.address] = buffers[-1]
@@ -90,7 +91,8 @@ def read(recording: Recording) -> Trace:
     least = max([2, *recording.outputs.values()])
     elements = {address: b.size if b.size > _SMALLEST_BLOCK else 0 for address, b in unread.items()}
     elements |= recording.saved
-    spare = (b for address, b in unread.items() if address not in recording.outputs and elements[address] >= least)
+    needed += (unread.pop(address) for address in recording.outputs if address in unread)
+    spare = (b for address, b in unread.items() if elements[address] >= least and not _may_be_working_memory(b, needed))
     primitives = (f"{kind} {use}".removesuffix(" undef") for kind, use in _PRIMITIVE.findall(recording.onednn_log))
     return Trace(
         main=tuple(dict.fromkeys(map(_main, _working(recording.events) or _ops(recording.events)))),
@@ -99,6 +101,12 @@ def read(recording: Recording) -> Trace:
         buffers=tuple(buffers),
         unread=tuple(spare) if recording.outputs and 0 not in recording.outputs else (),
     )
+
+
+def _may_be_working_memory(buffer: Buffer, needed: Sequence[Buffer]) -> bool:
+    """Whether it is far larger than its kernel's result. A by-product, such as an index, has one entry for each."""
+    results = [each.size for each in needed if each.kernel == buffer.kernel]
+    return bool(results) and buffer.size > _WIDEST_BY_PRODUCT * max(results)
 
 
 def _walk(events: Sequence[Event], owner: str) -> Iterator[tuple[Event, str]]:

@@ -1,7 +1,7 @@
 """Judges each case of two runs. A change counts only if it is both significant and large enough."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, count
 from math import comb
@@ -53,7 +53,17 @@ def judge(before: Bench, after: Bench, min_change: float) -> list[Comparison]:
     changes = [
         _judge(*pair, min_change, level, same_yardstick) for pair in pairs if any(row and row.timed for row in pair)
     ]
+    moved = other_machines(before, after)
+    for index, change in enumerate(changes):
+        if change.case.device in moved and (change.verdict.regression or change.verdict is Verdict.FASTER):
+            changes[index] = replace(change, verdict=Verdict.UNSURE, note=f"{change.verdict}, but on another machine")
     return sorted(changes, key=lambda change: list(Verdict).index(change.verdict))
+
+
+def other_machines(before: Bench, after: Bench) -> list[str]:
+    """Names the devices whose hardware or system differs between the runs."""
+    pairs = ((device, old, after.environments.get(device)) for device, old in before.environments.items())
+    return [device for device, old, new in pairs if new and (old.hardware, old.system) != (new.hardware, new.system)]
 
 
 def alpha(cases: int) -> float:

@@ -167,7 +167,8 @@ def test_only_like_is_compared_with_like(compare, axis):
 
 
 def test_different_machines_and_interrupted_runs_are_called_out(compare):
-    _, text = compare(run(row()), run(row(), hardware="Other CPU", complete=False))
+    status, text = compare(run(row()), run(row(scale=3), hardware="Other CPU", complete=False))
+    assert status == 0 and "slower, but on another machine" in text
     assert "**Different machines**" in text and "Other CPU" in text
     assert "**The run after was interrupted**" in text
 

@@ -52,6 +52,7 @@ DATABASE = Database(
     on_matrix("gate", lambda x: torch.where(x > 0, x.exp(), x).sin()),  # reads all that it saves
     on_matrix("tiny_norm", lambda x: F.layer_norm(x, (2,)), 2, 2),
     on_matrix("argmax", torch.argmax),
+    on_matrix("ctc", lambda x: F.ctc_loss(x, torch.ones(4, 6, dtype=torch.long), [20] * 4, [6] * 4), 20, 4, 5),
 )
 
 
@@ -118,7 +119,18 @@ def test_finds_the_training_path_while_grad_is_off(findings, name, kernel):
 @pytest.mark.parametrize("device", ["cpu", cuda])
 @pytest.mark.parametrize(
     "name",
-    ["avg_pool2d", "lp_pool2d", "conv2d", "fft.rfft", "softplus.guarded", "sort", "shuffle", "gate", "tiny_norm"],
+    [
+        "avg_pool2d",
+        "lp_pool2d",
+        "conv2d",
+        "fft.rfft",
+        "softplus.guarded",
+        "sort",
+        "shuffle",
+        "gate",
+        "tiny_norm",
+        "ctc",
+    ],
 )
 def test_ordinary_ops_give_no_finding(findings, name, device):
     assert findings(name, device=device) == []
