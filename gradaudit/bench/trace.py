@@ -81,7 +81,8 @@ def read(recording: Recording) -> Trace:
         if isinstance(event, Op):
             kernels[event.name] += 1
             if event.name != owner:  # under its own name an op calls its `out=` form, which writes
-                needed += (unread.pop(address) for address in event.reads if address in unread)
+                inputs = [unread.pop(address) for address in event.reads if address in unread]
+                needed += (buffer for buffer in inputs if buffer.kernel != owner)  # and not its own temporary
         elif event.size > 0:
             buffers.append(Buffer(owner, event.size))
             unread[event.address] = buffers[-1]
