@@ -7,7 +7,7 @@ from collections import defaultdict
 from tests.databases import database
 from tests.helpers import ROOT, project, run
 
-JOBS = {"scan", "fuzz", "bench"}
+JOBS = {"scan", "fuzz", "bench", "cover"}
 MODULES = {path.relative_to(ROOT / "gradaudit"): ast.parse(path.read_text()) for path in ROOT.glob("gradaudit/**/*.py")}
 
 
@@ -40,6 +40,7 @@ def test_no_command_imports_torch_into_its_own_process(tmp_path):
     commands = [
         "scan db.py:op_db --budget 1h",
         "scan test_it.py --budget 1h",
+        "cover test_it.py",
         "report reports/gradaudit",
         "fuzz db.py:op_db --examples 1 --time 1h",
         "bench db.py:op_db --mode plain --processes 1 --min-time 1ms",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gradaudit.cli import bench, fuzz, scan
+from gradaudit.cli import bench, cover, fuzz, scan
 from gradaudit.cli.config import defaults
 from gradaudit.cli.options import Invocation
 from gradaudit.common.errors import InputError
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.command()(scan.scan)
 app.command("list")(scan.list_markers)
 app.command()(scan.report)
+app.command()(cover.cover)
 app.command()(fuzz.fuzz)
 app.command()(bench.bench)
 app.command()(bench.compare)

@@ -54,6 +54,8 @@ def _require_known(where: str, keys: Iterable[str], known: Collection[str]) -> N
 
 def _as_typed(value: object, parameter: Any) -> object:
     """Gives the value as it would stand on the command line."""
+    if isinstance(value, dict):  # as `deliberate` is: names, each with its reason
+        value = [f"{name}={text if isinstance(text, str) else ''}" for name, text in value.items()]
     words = [str(item) for item in value] if isinstance(value, list) else [str(value)]
     repeatable = parameter.multiple or parameter.nargs < 0
     return words if repeatable else value if isinstance(value, bool) else ",".join(words)

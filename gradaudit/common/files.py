@@ -34,6 +34,13 @@ def read_unchanged(root: Path, hashes: Mapping[str, str]) -> dict[str, bytes]:
     return files
 
 
+def require_writable(folder: Path) -> None:
+    """Refuses at the start a folder that the results could not be written to at the end."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write to {folder}: {nearest} is not a folder that you may write to.")
+
+
 def write_all(contents: Mapping[Path, bytes]) -> None:
     """Writes every file beside its place first, so that a full disk is met before anything is replaced."""
     drafts = {path: path.with_name(f".{path.name}{DRAFT}") for path in contents}

@@ -11,6 +11,7 @@ from gradaudit.ops.dtypes import dtype_name
 from gradaudit.tensors.trees import map_tensors
 
 CI_SEED = 0
+_RANGE = "gradaudit_range"
 
 Layout = Literal["contiguous", "noncontiguous", "channels_last"]
 
@@ -25,24 +26,38 @@ class Make:
     def __call__(
         self,
         *shape: int,
-        low: float = -1.0,
-        high: float = 1.0,
+        low: float | None = None,
+        high: float | None = None,
         layout: Layout = "contiguous",
         dtype: torch.dtype | None = None,
         requires_grad: bool = True,
     ) -> torch.Tensor:
+        """Draws from -1 to 1 by default. If either end is given, the fuzzer keeps to both."""
+        bounds = (-1.0 if low is None else low, 1.0 if high is None else high)
         require_known("layout", [layout], get_args(Layout))
         tensor = torch.testing.make_tensor(
             shape,
-            low=low,
-            high=high,
+            low=bounds[0],
+            high=bounds[1],
             dtype=dtype or self.dtype,
             device=self.device,
             noncontiguous=layout == "noncontiguous",
         )
         if layout == "channels_last":
             tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-        return tensor.requires_grad_(requires_grad and (tensor.is_floating_point() or tensor.is_complex()))
+        tensor.requires_grad_(requires_grad and (tensor.is_floating_point() or tensor.is_complex()))
+        return declare_range(tensor, None if low is None and high is None else bounds)
+
+
+def declare_range(tensor: torch.Tensor, bounds: tuple[float, float] | None) -> torch.Tensor:
+    if bounds:
+        vars(tensor)[_RANGE] = bounds
+    return tensor
+
+
+def declared_range(tensor: torch.Tensor) -> tuple[float, float] | None:
+    """Gives the bounds that a sample's tensor was made with, or the tensor that it is a view of."""
+    return getattr(tensor, _RANGE, None) or getattr(tensor._base, _RANGE, None)
 
 
 class SampleInput:

@@ -24,6 +24,9 @@ class Structure(NamedTuple):
     pattern: Pattern
     dim: int = -1  # along which a vector lies. Matrices are the last two
 
+    def __str__(self) -> str:
+        return {"simplex": "on the simplex", "unit norm": "of unit norm"}.get(self.pattern, self.pattern)
+
     def holds(self, x: Tensor) -> bool:
         if self.pattern in _OF_VECTORS:
             fits = x.ndim >= max(-self.dim, self.dim + 1) and x.shape[self.dim] > 1

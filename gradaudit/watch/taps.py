@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import wraps
 from importlib.machinery import ExtensionFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import Any, NamedTuple, Protocol
@@ -74,7 +75,7 @@ class Taps:
     def __init__(self, backwards: Backwards) -> None:
         self.backwards = backwards
         self.listeners: list[Listener] = []
-        self.registered: list[Backward] = []  # ops, called or not
+        self.on_defined: Callable[[Backward], object] = lambda _: None  # hears of ops, called or not
         self._classes: dict[int, Tap] = {}
         self._named: dict[object, Tap] = {}
         self._stirred: set[Tap] = set()
@@ -88,7 +89,13 @@ class Taps:
             tap = self._stirred.pop()
             tap.calls = tap.due = 0
 
+    def knows(self, cls: type[Function]) -> bool:
+        """Whether its backward is one of the project's."""
+        return self._tap_of_class(cls).backward is not None
+
     def wrapped(self, function: Callable[..., Any], tap: Tap) -> Callable[..., Any]:
+        """Taps any function. Give the result an `origin`: a function and its arguments, which find it again."""
+
         @wraps(function)
         def tapped(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
@@ -199,7 +206,7 @@ class Taps:
         tap.form, tap.module = Form.LIBRARY, caller.f_globals.get("__name__", "")
         tap.backward = self._defined_at(caller.f_code.co_filename, caller.f_lineno, _short(name))
         if tap.backward:
-            self.registered.append(tap.backward)
+            self.on_defined(tap.backward)
 
     def _tap_extensions(self) -> None:
         original = ExtensionFileLoader.exec_module
@@ -211,10 +218,22 @@ class Taps:
                 for name, value in list(vars(module).items()):
                     if isinstance(value, BuiltinFunctionType):
                         tapped = self.wrapped(value, Tap(Form.COMPILED, name, None))
-                        vars(tapped)["extension"] = module.__name__, loader.path, name
+                        vars(tapped)["origin"] = _from_extension, (f"{module.__name__}:{name}", loader.path)
                         setattr(module, name, tapped)
 
         ExtensionFileLoader.exec_module = exec_module  # type: ignore[assignment,method-assign]
+
+
+def _from_extension(name: str, path: str) -> Any:
+    """Finds `module:function` again in another process. `load_inline` leaves its module out of `sys.modules`."""
+    module, _, function = name.partition(":")
+    if module not in sys.modules:
+        spec = spec_from_file_location(module, path)
+        assert spec
+        assert spec.loader
+        sys.modules[module] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[module])
+    return getattr(sys.modules[module], function)
 
 
 def _short(name: str) -> str:

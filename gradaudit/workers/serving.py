@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,8 +23,10 @@ from gradaudit.workers import heap
 from gradaudit.workers.janitor import kill_descendants
 
 _SET_CHILD_SUBREAPER = 36  # for prctl
+_PULSE_SECONDS = 0.1
 
 _parent: "Connection[Any, Any]"
+_last_pulse = 0.0
 _own_children: set[int] = set()  # the forks, and those that were started before the first
 
 Loaded = TypeVar("Loaded", covariant=True)
@@ -68,6 +71,14 @@ def serve(state: object) -> NoReturn:
 def heartbeat(extra_seconds: float = 0.0) -> None:
     """Tells the parent, in the middle of a call, that its time limit may start again, and be so much longer."""
     _parent.send((Reply.HEARTBEAT, extra_seconds))
+
+
+def pulse() -> None:
+    """Sends a heartbeat now and then, from a loop in which only a single step that never ends is a hang."""
+    global _last_pulse
+    if "_parent" in globals() and time.monotonic() - _last_pulse > _PULSE_SECONDS:
+        _last_pulse = time.monotonic()
+        heartbeat()
 
 
 def enter(_: object, loading: Loading[Any]) -> NoReturn:

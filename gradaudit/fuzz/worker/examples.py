@@ -4,7 +4,6 @@ import gc
 import os
 import re
 import runpy
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,9 +26,7 @@ from gradaudit.ops.torch_errors import would_assert_on_gpu
 from gradaudit.targets.database.base import Database
 from gradaudit.targets.records import TargetSpec
 from gradaudit.workers.process import SCRATCH
-from gradaudit.workers.serving import heartbeat
-
-_HEARTBEAT = 0.1  # seconds
+from gradaudit.workers.serving import heartbeat, pulse
 
 
 def warm(database: Database) -> None:
@@ -122,13 +119,9 @@ def _signature(message: str) -> str:
 def _beating(call: Call) -> Call:
     """Tells the parent that calls still return, so that only a single one that does not counts as a hang."""
     function: Callable[..., Any] = call.function
-    last = 0.0
 
     def beating(*args: Any, **kwargs: Any) -> Any:
-        nonlocal last
-        if time.monotonic() - last > _HEARTBEAT:
-            last = time.monotonic()
-            heartbeat()
+        pulse()
         return function(*args, **kwargs)
 
     return call._replace(function=beating)

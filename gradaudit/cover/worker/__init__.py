@@ -1,0 +1,1 @@
+"""What runs beside torch: the suite with its calls recorded, and their replay."""

@@ -1,0 +1,174 @@
+"""The shapes of a backward that differs from its forward's derivative on purpose, or may.
+
+Each function is given a trial of one input, measures one shape, and names it. It gives nothing if it is not there.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gradaudit.cover.worker.trial import Trial, nearby, noise
+from gradaudit.tensors.structure import Structure
+
+_NUDGES = 12  # entries that are moved, at each of two points
+_MOST_MOVING = 1 / 8  # of them, in a forward that counts as flat: a quantiser's scale follows its largest entry
+_SEEDS = 48
+_SLACK = 0.01  # of an approximation
+_UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
+
+
+def flat_forward(trial: Trial) -> str:
+    """Looks at the mirrored values too, since a ReLU is flat on one side."""
+    (x,) = trial.inputs
+    changes: list[bool] = []
+    for point in (nearby(x), -nearby(x)):
+        with suppress(Exception):  # outside the domain
+            changes += _changes(trial.at(point))
+        if sum(changes) > 2 * _NUDGES * _MOST_MOVING:
+            break
+    if changes and sum(changes) <= len(changes) * _MOST_MOVING:
+        return f"The forward is flat in {trial.name}, and the backward is not."
+    return ""
+
+
+def _changes(trial: Trial) -> list[bool]:
+    """Tells, of some entries that get a gradient, whether moving one changes any output."""
+    (x,), (gradient,) = trial.inputs, trial.gradients
+    places = gradient.flatten().nonzero().flatten()
+    if not len(places) or not all(y.isfinite().all() for y in trial.outputs):
+        return []
+    found = []
+    for pick in torch.randint(len(places), [_NUDGES], generator=torch.Generator().manual_seed(0)):
+        moved = x.flatten().clone()
+        moved[places[pick]] += _step(x) * max(moved[places[pick]].abs(), x.abs().mean())
+        found.append(not all(map(torch.equal, trial.run(moved.view(x.shape)), trial.outputs)))
+    return found
+
+
+def _step(x: Tensor) -> float:
+    """Gives a relative step that a forward sees, even if it goes through float32."""
+    return {torch.float32: 1e-3, torch.float16: 2**-8, torch.bfloat16: 2**-6}.get(x.dtype, 1e-4)
+
+
+def identity_forward(trial: Trial) -> str:
+    """Looks at far larger values too, since a clamp is the identity on small ones."""
+    (x,) = trial.inputs
+    far = 100 * noise(x, 0)
+    for y, far_y, cotangent in zip(trial.outputs, trial.run(far), trial.cotangents, strict=True):
+        if torch.equal(y, x) and torch.equal(far_y, far) and (gradient := trial.gradients[0]).any():
+            if torch.equal(gradient, cotangent):
+                return ""
+            factor = (gradient * cotangent.conj()).sum().real / cotangent.abs().square().sum()
+            if not torch.allclose(gradient, factor * cotangent, rtol=1e-2):
+                return "The forward is the identity, and the backward alters the gradient."
+            what = "reverses the gradient, multiplying it" if factor < 0 else "scales the gradient"
+            return f"The forward is the identity, and the backward {what} by {factor:.3g}."
+    return ""
+
+
+def tangent_space(trial: Trial) -> str:
+    """A library of rotations gives a gradient fewer coordinates than the point, and pads it with a zero."""
+    (x,), (gradient,) = trial.inputs, trial.gradients
+    if _lies_on_a_sphere(x) and gradient.any() and not gradient[..., -1].any():
+        return f"Part of {trial.name} has unit norm and its gradient ends in a zero, so it may lie in a tangent space."
+    for index, y in enumerate(trial.outputs):
+        if _lies_on_a_sphere(y) and gradient.any():
+            cotangents = [torch.zeros_like(output) for output in trial.outputs]
+            cotangents[index][..., -1] = 1
+            if not trial.pulled(cotangents)[0].any():
+                return (
+                    "Part of the output has unit norm and the backward never reads the last coordinate, "
+                    "so gradients may lie in a tangent space."
+                )
+    return ""
+
+
+def _lies_on_a_sphere(x: Tensor) -> bool:
+    """Whether the same few neighbouring coordinates have unit norm in every short row. Tests round them."""
+    if not (x.ndim and x.numel() and x.shape[-1] <= 16):
+        return False
+    rows = x.abs().square().reshape(-1, x.shape[-1])
+    sums = (rows.unfold(1, run, 1).sum(-1) for run in _UNIT_RUNS if run <= rows.shape[1])
+    return any(((total - 1).abs() < 1e-3).all(0).any() for total in sums)
+
+
+def straight_through(trial: Trial) -> str:
+    """The derivative is right wherever the output moves, and elsewhere the cotangent is handed on or held back."""
+    (x,), (gradient,) = trial.inputs, trial.gradients
+    if len(trial.outputs) != 1 or trial.outputs[0].shape != x.shape:
+        return ""
+    (y,), (cotangent,) = trial.outputs, trial.cotangents
+    flat = trial.run(x + _step(x) * (x.abs() + x.abs().mean() + 1e-3) * noise(x, 0).sgn())[0] == y
+    handed_on = ((gradient == cotangent) | (gradient == 0))[flat].all() and gradient[flat].any()
+    if handed_on and replace(trial, after=lambda outputs: [outputs[0] * ~flat]).check() is None:
+        return (
+            f"Where the forward is flat in {trial.name}, the backward hands the gradient on. "
+            "That is a straight-through estimator, or a missing mask."
+        )
+    return ""
+
+
+def ignored_outputs(trial: Trial) -> str:
+    def is_heeded(index: int) -> bool:
+        alone = [cotangent * (place == index) for place, cotangent in enumerate(trial.cotangents)]
+        return bool(trial.pulled(alone)[0].any())
+
+    heeded = list(filter(is_heeded, range(len(trial.outputs))))
+    if 0 < len(heeded) < len(trial.outputs) and not replace(trial, after=lambda ys: [ys[i] for i in heeded]).check():
+        return (
+            "The backward ignores the gradient of one of its outputs, and is right for the rest. "
+            "If that output is only a by-product, pass it to ctx.mark_non_differentiable."
+        )
+    return ""
+
+
+def random_estimate(trial: Trial) -> str:
+    """A gradient that draws random numbers need be right only on average. It is excused unless clearly biased."""
+    (x,) = trial.inputs
+    if torch.equal(trial.pulled(trial.cotangents, seed=1)[0], trial.gradients[0]):
+        return ""
+    direction = torch.stack([trial.pulled(trial.cotangents, seed)[0] for seed in range(2, 10)]).mean(0)
+    step = direction * _step(x) * x.abs().max() / direction.abs().max()
+    analytic, numeric = torch.zeros(2, _SEEDS, dtype=torch.float64)
+    for seed in range(_SEEDS):
+        analytic[seed] = _dot(trial.pulled(trial.cotangents, seed + 10), [step])
+        ahead, behind = (_dot(trial.run(x + sign * step, seed=seed + 10), trial.cotangents) for sign in (1, -1))
+        numeric[seed] = (ahead - behind) / 2
+    gaps = analytic - numeric
+    if gaps.mean().abs() > max(6 * gaps.std() / _SEEDS**0.5, 0.05 * numeric.mean().abs()):
+        return ""
+    return "The gradient is a random estimate. It differs for one seed, and shows no clear bias over many."
+
+
+def _dot(first: list[Tensor], second: list[Tensor]) -> float:
+    return sum((a * b.conj()).sum().real.item() for a, b in zip(first, second, strict=True))
+
+
+def approximation(trial: Trial) -> str:
+    entry = trial.gradients[0].abs().max().item() / sum(y.numel() for y in trial.outputs) ** 0.5
+    if trial.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
+        return f"The gradient of {trial.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
+    return ""
+
+
+def may_be_transposed(trial: Trial, structure: Structure) -> bool:
+    """Whether a gradient that is right along symmetric steps may hide a missing transpose.
+
+    It cannot if it is symmetric itself, or if the forward reads one triangle or refuses any other matrix.
+    """
+    (x,) = trial.inputs
+    if structure.pattern not in ("symmetric", "positive definite") or Structure("symmetric").holds(trial.gradients[0]):
+        return False
+    step = _step(x) * x.abs().max() * noise(x, 0)
+    try:
+        return not any(
+            all(map(torch.equal, trial.run(x + half), trial.outputs)) for half in (step.triu(1), step.tril(-1))
+        )
+    except Exception:
+        return False
+
+
+SURROGATES = (identity_forward, flat_forward)
+EXCUSES = (straight_through, ignored_outputs, random_estimate, approximation)

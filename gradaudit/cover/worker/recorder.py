@@ -1,0 +1,104 @@
+"""Chooses the few calls of each backward that are kept: those that show something new."""
+
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradaudit.common.records import storable
+from gradaudit.cover.journal import Called, Journal
+from gradaudit.cover.worker.snapshot import Snapshot
+from gradaudit.watch.inputs import named_arguments
+from gradaudit.watch.taps import Form, Sighting, Tap
+from gradaudit.watch.torch_private import is_traced
+
+MOST_CALLS = 16  # of one backward
+_MOST_VALUES = 4  # of one trait that count as new
+_MOST_LARGE = 2
+_MOST_FAILURES = 4
+_SMALL = 4096  # numbers in a call
+
+Trait = tuple[str, Hashable]
+
+
+@dataclass
+class _Kept:
+    seen: dict[str, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
+    small: int = 0
+    large: int = 0
+    failures: int = 0
+    traced: bool = False
+
+    def is_new(self, trait: Trait) -> bool:
+        values = self.seen[trait[0]]
+        return len(values) < _MOST_VALUES and trait[1] not in values
+
+
+class Recorder:
+    """A listener of `Taps`. It holds no argument: what it keeps goes to disk at once."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.test = "collection"
+        self._journal, self._numbers = journal, count()
+        self._kept: dict[Tap, _Kept] = defaultdict(_Kept)
+
+    def __call__(self, sighting: Sighting) -> None:
+        kept = self._kept[sighting.tap]
+        if kept.small + kept.large >= MOST_CALLS or kept.failures >= _MOST_FAILURES:
+            return
+        if is_traced():
+            if not kept.traced:
+                kept.traced = True
+                self._write(sighting, why_not="It is called only under a transform or a tracer, such as vmap.")
+            return
+        arguments = named_arguments(sighting)
+        size = sum(value.numel() for value in arguments.values() if isinstance(value, Tensor))
+        traits = [("test", self.test.partition("[")[0]), *_traits(arguments, size)]
+        if (size > _SMALL and kept.large >= _MOST_LARGE) or not any(map(kept.is_new, traits)):
+            return
+        file = self._journal.folder / f"{os.getpid()}-{next(self._numbers)}.call"
+        try:
+            Snapshot.of(sighting).save(file)
+        except Exception as error:
+            kept.failures += 1
+            self._write(sighting, why_not=storable(f"Its arguments cannot be kept: {error}"))
+            return
+        for name, value in filter(kept.is_new, traits):
+            kept.seen[name].add(value)
+        kept.large += size > _SMALL
+        kept.small += size <= _SMALL
+        self._write(sighting, file=file.name)
+
+    def _write(self, sighting: Sighting, *, file: str = "", why_not: str = "") -> None:
+        tap = sighting.tap
+        assert tap.backward
+        self._journal.write(Called(tap.backward, tap.name, self.test, tap.form is Form.COMPILED, file, why_not))
+
+
+def _traits(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
+    """Describes a call by what a backward may branch on."""
+    tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
+    yield "size", (size > 1) + (size > 16) + (size > _SMALL)
+    yield "shapes", tuple(tuple(tensor.shape) for tensor in tensors if not tensor.is_nested)
+    yield "differentiated", tuple(tensor.requires_grad and torch.is_grad_enabled() for tensor in tensors)
+    yield "flags", tuple(value for value in arguments.values() if isinstance(value, bool))
+    for name, value in arguments.items():
+        yield f"argument {name}", _summary(value)
+
+
+def _summary(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.ndim, value.is_complex(), value.layout is torch.strided and value.is_contiguous()
+    if isinstance(value, str):
+        return value[:100]
+    if isinstance(value, int | float | Enum | torch.dtype | None):
+        return value
+    if isinstance(value, tuple | list):
+        return tuple(item if isinstance(item, int) else type(item).__name__ for item in value[:8])
+    return type(value).__name__, getattr(value, "training", None) is True

@@ -1,0 +1,189 @@
+"""Gives a recorded call to `check_grads`, and tells a wrong gradient from one that only looks wrong."""
+
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from msgspec import structs
+
+from gradaudit.check import GradientMismatch, Inconclusive
+from gradaudit.common.records import storable
+from gradaudit.cover.records import Comparison
+from gradaudit.cover.worker import conventions
+from gradaudit.cover.worker.session import WatchedSuite
+from gradaudit.cover.worker.snapshot import Snapshot
+from gradaudit.cover.worker.trial import Trial, nearby
+from gradaudit.tensors.structure import Structure, essential, structures
+from gradaudit.watch.taps import Form
+from gradaudit.watch.torch_private import has_cpp_backward
+
+_ENGINE = "_engine_run_backward"  # the last frame of an error that autograd itself raises
+
+
+class Replayed(NamedTuple):
+    comparison: Comparison
+    trial: Trial | None = None  # in the dtypes and with the inputs that were checked
+    along: dict[int, Structure] = {}  # noqa: RUF012
+    has_backward: bool = True
+
+
+replayed: dict[str, Replayed] = {}  # by file, for the database
+
+
+def replay(suite: WatchedSuite, file: Path) -> tuple[Comparison, tuple[str, ...]] | None:
+    """Also names the inputs that get a gradient. Gives nothing for a compiled op with no backward of its own."""
+    suite.taps.listeners.clear()
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(True)
+    call = ""
+    try:
+        snapshot = Snapshot.load(file)
+        call = snapshot.given(snapshot.tensors).describe()
+        found = _replay(snapshot)
+    except Exception as error:
+        found = Replayed(Comparison("inconclusive", f"It cannot be replayed: {_gist(error)}"))
+    comparison = structs.replace(found.comparison, call=storable(call), note=storable(found.comparison.note))
+    replayed[file.name] = found
+    names = tuple(snapshot.inputs[number] for number in found.trial.chosen) if found.trial else ()
+    return (comparison, names) if found.has_backward else None
+
+
+def _replay(snapshot: Snapshot) -> Replayed:
+    given = Trial(snapshot, snapshot.tensors, tuple(snapshot.inputs))
+    if snapshot.form is Form.COMPILED and not _has_cpp_backward(given):
+        return Replayed(Comparison("inconclusive"), has_backward=False)
+    if not given.chosen:
+        return Replayed(Comparison("inconclusive", "The call has no floating-point tensor."))
+    try:
+        trial = _differentiable(given)
+    except Exception as error:
+        if snapshot.form is not Form.COMPILED and traceback.extract_tb(error.__traceback__)[-1].name == _ENGINE:
+            return Replayed(Comparison("differs", f"Autograd refuses its result: {_gist(error)}"), given)
+        raise
+    # An input that the test did not differentiate may well get None, or zeros in its place.
+    pairs = zip(trial.chosen, trial.gradients, strict=True)
+    chosen = tuple(number for number, gradient in pairs if number in snapshot.differentiated or gradient.any())
+    if not chosen or not trial.outputs:
+        return Replayed(Comparison("inconclusive", "No input gets a gradient at the recorded values."))
+    return _judge(replace(trial, chosen=chosen))
+
+
+def _has_cpp_backward(trial: Trial) -> bool:
+    with suppress(Exception):  # a bare kernel may refuse tensors that require grad
+        inputs, outputs = trial.graph()
+        return has_cpp_backward(outputs, inputs)
+    return False
+
+
+def _differentiable(given: Trial) -> Trial:
+    """Finds the widest trial whose backward runs: in float64 and of every input, if it allows that."""
+    asked = replace(given, chosen=tuple(sorted(given.snapshot.differentiated)) or given.chosen[:1])
+    for trial in (given.in_double(), asked.in_double(), given):
+        with suppress(Exception):
+            found = _with_gradients(trial)
+            if trial is given or all(y.dtype in (torch.float64, torch.complex128) for y in found.outputs):
+                return found
+    return _with_gradients(asked)
+
+
+def _with_gradients(trial: Trial) -> Trial:
+    """Leaves out the outputs that are marked as having no derivative. Raises if the backward does."""
+    trial = replace(trial, kept=tuple(index for index, y in enumerate(trial.graph()[1]) if y.requires_grad))
+    assert len(trial.gradients) == len(trial.chosen)
+    return trial
+
+
+def _judge(trial: Trial) -> Replayed:
+    if trial.check() is None and not any(map(_is_degenerate, trial.inputs)) and all(g.any() for g in trial.gradients):
+        return Replayed(Comparison("agrees"), trial)
+    singles = [replace(trial, chosen=(number,)) for number in trial.chosen]
+    found, along = [], {}
+    for single in singles:
+        comparison, structure = _judge_input(single)
+        found.append(structs.replace(comparison, about=single.name))
+        if structure:
+            along[single.chosen[0]] = structure
+    # A surrogate's other gradients, such as that of a quantiser's scale, follow from it.
+    ranks = ("surrogate", "differs", "inconclusive", "agrees")
+    informative = [comparison for comparison in found if comparison.replay != "not_called"]
+    nothing = Comparison("inconclusive", "Its derivative is zero at the recorded values, which proves little.")
+    worst = min(
+        informative, key=lambda each: (ranks.index(each.replay), not each.excused, not each.note), default=nothing
+    )
+    tangents = tuple(name for comparison in found for name in comparison.in_tangent_space)
+    return Replayed(structs.replace(worst, in_tangent_space=tangents), trial, along)
+
+
+def _is_degenerate(x: torch.Tensor) -> bool:
+    """Whether its values are all 0 or 1, at which many wrong formulas give the right number."""
+    return x.layout is torch.strided and bool(((x == 0) | (x == 1)).all())
+
+
+def _judge_input(trial: Trial) -> tuple[Comparison, Structure | None]:
+    """Compares at the recorded values, and where those show nothing, near them. A zero derivative is `not_called`."""
+    (x,) = trial.inputs
+    obeyed = essential(structures(x)) if x.layout is torch.strided else []
+    found = _compare(trial, obeyed)
+    if x.layout is torch.strided and (found is None or (found[0].replay == "agrees" and _is_degenerate(x))):
+        near = nearby(x)
+        for structure in obeyed[:1]:
+            near = structure.along(near)
+        with suppress(Exception):
+            found = _compare(trial.at(near), obeyed[:1]) or found
+    if found:
+        return found
+    if note := _first(conventions.SURROGATES, trial):
+        return Comparison("surrogate", note), None
+    error = trial.check()
+    return Comparison("inconclusive", _gist(error)) if error else Comparison("not_called"), None
+
+
+def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[Comparison, Structure | None] | None:
+    """Gives nothing if the check can tell nothing at this point."""
+    if (error := trial.check()) is None:
+        return (Comparison("agrees"), None) if trial.gradients[0].any() else None
+    if note := _first([conventions.tangent_space], trial):
+        return Comparison("inconclusive", note, in_tangent_space=(trial.name,), excused=True), None
+    if isinstance(error, GradientMismatch) and (note := _first(conventions.SURROGATES, trial)):
+        return Comparison("surrogate", note), None
+    failures = []
+    for structure in obeyed:
+        failures.append((kept := replace(trial, along=structure), kept.check()))
+        if failures[-1][1] is None:
+            note = f"Right as long as {trial.name} stays {structure}."
+            if conventions.may_be_transposed(trial, structure):
+                note += " That is a convention, or a missing transpose."
+                return Comparison("inconclusive", note, excused=True), structure
+            return Comparison("agrees", note), structure
+    if not all(isinstance(each, GradientMismatch) for _, each in failures or [(trial, error)]):
+        return None
+    trial, error = failures[0] if failures else (trial, error)
+    if note := _first(conventions.EXCUSES, trial):
+        return Comparison("inconclusive", note, excused=True), None
+    assert isinstance(error, GradientMismatch)
+    return Comparison("differs", _difference(trial, error)), trial.along
+
+
+def _first(shapes: Iterable[Callable[[Trial], str]], trial: Trial) -> str:
+    for shape in shapes:
+        with suppress(Exception):  # it has left the op's domain
+            if note := shape(trial):
+                return note
+    return ""
+
+
+def _difference(trial: Trial, mismatch: GradientMismatch) -> str:
+    if not (witness := mismatch.witness):
+        return _gist(mismatch)
+    entry = f"{trial.name}{list(witness.input.index) or ''}"
+    return f"For {entry}, the backward gives {witness.analytic:.4g} and finite differences give {witness.numeric:.4g}."
+
+
+def _gist(error: Exception) -> str:
+    line = str(error).strip().partition("\n")[0]
+    return line if isinstance(error, GradientMismatch | Inconclusive) else f"{type(error).__name__}: {line}"

@@ -1,0 +1,108 @@
+"""A recorded call as a function of some of its tensors, to evaluate, differentiate and check."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradaudit.check import check_grads
+from gradaudit.check.entrances.call import widened
+from gradaudit.cover.worker.snapshot import Snapshot
+from gradaudit.tensors.strides import copy_with_strides
+from gradaudit.tensors.structure import Structure
+from gradaudit.tensors.trees import tensors_returned
+from gradaudit.workers.serving import pulse
+
+_CHECK_SECONDS = 5.0
+_MOST_CALLS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    snapshot: Snapshot
+    tensors: list[Tensor]
+    chosen: tuple[int, ...]  # the numbers of those that are differentiated
+    along: Structure | None = None  # that the chosen ones keep to as they move
+    kept: tuple[int, ...] | None = None  # the outputs that count
+    after: Callable[[list[Tensor]], list[Tensor]] = list  # is applied to those
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self.tensors[number] for number in self.chosen]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.snapshot.inputs[number] for number in self.chosen)
+
+    def in_double(self) -> "Trial":
+        return replace(self, tensors=list(map(widened, self.tensors)))
+
+    def at(self, *inputs: Tensor) -> "Trial":
+        moved = dict(zip(self.chosen, inputs, strict=True))
+        return replace(self, tensors=[moved.get(number, tensor) for number, tensor in enumerate(self.tensors)])
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        """Gives every evaluation copies of its own, and the same numbers from Python's generator."""
+        pulse()
+        given = dict(zip(self.chosen, map(self.along.along, inputs) if self.along else inputs, strict=True))
+        call = self.snapshot.given([copy_with_strides(given.get(n, tensor)) for n, tensor in enumerate(self.tensors)])
+        random.seed(0)
+        outputs = tensors_returned(call.function(*call.args, **call.kwargs))
+        outputs = [y for y in outputs if y.is_floating_point() or y.is_complex()]
+        return self.after(outputs if self.kept is None else [outputs[index] for index in self.kept])
+
+    def run(self, *inputs: Tensor, seed: int = 0) -> list[Tensor]:
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+        return self(*(inputs or self.inputs))
+
+    def graph(self, seed: int = 0) -> tuple[list[Tensor], list[Tensor]]:
+        inputs = [tensor.detach().requires_grad_() for tensor in self.inputs]
+        return inputs, self.run(*inputs, seed=seed)
+
+    @cached_property
+    def outputs(self) -> list[Tensor]:
+        return [output.detach() for output in self.graph()[1]]
+
+    @cached_property
+    def cotangents(self) -> list[Tensor]:
+        return [noise(output, seed) for seed, output in enumerate(self.outputs)]
+
+    @cached_property
+    def gradients(self) -> list[Tensor]:
+        return self.pulled(self.cotangents)
+
+    def pulled(self, cotangents: Sequence[Tensor], seed: int = 0) -> list[Tensor]:
+        """Runs the backward. Where it returns None, that is zeros."""
+        inputs, outputs = self.graph(seed)
+        pairs = [(y, cotangent.clone()) for y, cotangent in zip(outputs, cotangents, strict=True) if y.requires_grad]
+        if not pairs:
+            return [torch.zeros_like(x) for x in inputs]
+        found = torch.autograd.grad([y for y, _ in pairs], inputs, [v for _, v in pairs], materialize_grads=True)
+        return [gradient.to_dense() for gradient in found]
+
+    def check(self, **options: Any) -> Exception | None:
+        """Gives what `check_grads` raises, if anything."""
+        torch.manual_seed(0)
+        inputs = [tensor.detach().requires_grad_() for tensor in self.inputs]
+        try:
+            check_grads(self.__call__, inputs, time_limit=_CHECK_SECONDS, max_calls=_MOST_CALLS, **options)
+        except Exception as error:
+            return error
+        return None
+
+
+def noise(like: Tensor, seed: int) -> Tensor:
+    generator = torch.Generator().manual_seed(seed + 1000)
+    return torch.randn(like.shape, dtype=like.dtype, generator=generator).to(like.device)
+
+
+def nearby(x: Tensor) -> Tensor:
+    """Breaks ties, and leaves kinks. Values move towards zero, and zeros up, since most domains allow that."""
+    share = noise(x, 0).real.sigmoid() / 4
+    return torch.where(x == 0, share / 4, x * (1 - share))
