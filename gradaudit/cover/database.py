@@ -101,7 +101,7 @@ def source(entries: Sequence[tuple[Backward, Entry]], rows: Sequence[Row], out: 
     paths = [f"sys.path.append(str((Path(__file__).resolve().parent / {path}).resolve()))" for path in relative]
     opening = [
         _HEAD,
-        "# ruff: noqa: E402\nimport sys\nfrom pathlib import Path" if paths else "",
+        "# ruff: noqa: E402, E501\nimport sys\nfrom pathlib import Path" if paths else "",
         "import torch" if "torch." in body else "",
         "\n".join(names.statements(ours=True)),
         "\n".join(paths),

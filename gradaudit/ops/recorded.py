@@ -1,6 +1,6 @@
 """What a `recorded_ops.py` builds its samples with, beyond `make`. Files that users commit import these names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gradaudit.common.errors import require_known
 from gradaudit.ops.samples import Make, declare_range, declared_range
 from gradaudit.tensors.structure import PATTERNS, Pattern, Structure
+from gradaudit.tensors.trees import tensors_returned
 
 T = TypeVar("T")
 
@@ -39,6 +40,17 @@ def along(op: Callable[..., T], structures: Mapping[int, tuple[Pattern, int]]) -
         return op(*moved, **kwargs)
 
     return kept
+
+
+def outputs(op: Callable[..., Any], places: Sequence[int]) -> Callable[..., tuple[Tensor, ...]]:
+    """Keeps those of the op's floating-point outputs that have a derivative. torch's checker takes nothing else."""
+
+    @wraps(op)
+    def chosen(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+        found = [y for y in tensors_returned(op(*args, **kwargs)) if y.is_floating_point() or y.is_complex()]
+        return tuple(found[place] for place in places)
+
+    return chosen
 
 
 def rebuilt(cls: type[T], /, **attributes: Any) -> T:

@@ -1,20 +1,24 @@
-"""Pickles what tests pass around and `pickle` refuses: lambdas, closures, local classes, modules and ops.
+"""Pickles what tests pass around and `pickle` refuses: lambdas, closures, local classes, modules, ops and locks.
 
 Only a process with the same Python and the same modules reads them.
 """
 
 import marshal
 import sys
+import threading
+import weakref
 from contextlib import suppress
 from functools import reduce
 from importlib import import_module
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import torch
 
 from gradaudit.watch.torch_private import OP_TYPES
 
+_VIEWS = ("dict_keys", "dict_values", "dict_items")
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _MADE_WITH_THE_CLASS = {"__dict__", "__weakref__", "_abc_impl", "_backward_cls"}
 
 
@@ -35,6 +39,14 @@ def reduced(value: Any) -> Any:
         return _new_class, (type(value), value.__name__, value.__bases__), attributes, None, None, _fill_class
     if isinstance(value, OP_TYPES):
         return _op, (str(value),)
+    if type(value).__name__.endswith(_VIEWS) and type(value).__module__ == "builtins":
+        return list, (list(value),)
+    if isinstance(value, MappingProxyType):
+        return dict, (dict(value),)
+    if isinstance(value, weakref.ref) and value() is not None:
+        return _holder, (value(),)
+    if isinstance(value, _LOCKS):
+        return threading.RLock, ()
     if isinstance(value, ModuleType):
         return import_module, (value.__name__,)
     if isinstance(value, staticmethod | classmethod):
@@ -74,6 +86,10 @@ def _new_class(kind: type[type], name: str, bases: tuple[type, ...]) -> type:
 def _fill_class(cls: type, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
         setattr(cls, name, value)
+
+
+def _holder(target: Any) -> Any:
+    return lambda: target
 
 
 def _op(path: str) -> Any:

@@ -127,7 +127,8 @@ def ignored_outputs(trial: Trial) -> str:
 def random_estimate(trial: Trial) -> str:
     """A gradient that draws random numbers need be right only on average. It is excused unless clearly biased."""
     (x,) = trial.inputs
-    if torch.equal(trial.pulled(trial.cotangents, seed=1)[0], trial.gradients[0]):
+    again = trial.pulled(trial.cotangents, seed=1)[0]
+    if not again.isfinite().all() or torch.equal(again, trial.gradients[0]):
         return ""
     direction = torch.stack([trial.pulled(trial.cotangents, seed)[0] for seed in range(2, 10)]).mean(0)
     step = direction * _step(x) * x.abs().max() / direction.abs().max()

@@ -5,11 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.cover.records import Comparison, Entry, Row, mention
 from gradaudit.cover.worker.expressions import Expressions, Storing, evaluated, folders, named
-from gradaudit.cover.worker.replay import replayed
+from gradaudit.cover.worker.replay import Replayed, replayed
 from gradaudit.cover.worker.trial import Trial
 from gradaudit.ops import recorded
 from gradaudit.ops.checking import check_op, our_samples
@@ -17,10 +16,11 @@ from gradaudit.ops.opinfo import DecorateInfo, OpInfo
 from gradaudit.ops.samples import CI_SEED, SampleInput
 from gradaudit.ops.signatures import argument_names
 from gradaudit.source.literals import is_name, string
-from gradaudit.tensors.trees import tensors_returned
+from gradaudit.tensors.trees import map_tensors, tensors_returned
 from gradaudit.workers.serving import pulse
 
 _MOST_SAMPLES = 4
+_MOST_WRONG = 2
 _MOST_TRIED = 8  # calls
 _LONGEST_SAMPLE = 4000  # characters
 _LARGEST_SIZE = 8  # that a dimension keeps if a smaller one will do
@@ -31,33 +31,40 @@ Sample = tuple[str, ...]
 
 def entry(_: object, name: str, comparisons: Mapping[str, Comparison], row: Row) -> Entry | None:
     """Gives nothing if no call can be written down."""
-    files = [file for file in comparisons if replayed[file].trial]
-    files = [file for file in files if comparisons[file].replay == row.replay] or files
+    calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if replayed[file].trial]
+    alike = [call for call in calls if call.comparison.replay == row.replay]
+    if row.replay == "differs":
+        alike = alike[:_MOST_WRONG] + [call for call in calls if call.comparison.replay == "agrees"]
     with suppress(Exception):  # such as an op with no name
-        return _Writer(row, files).entry(name.rpartition("::")[2]) if files else None
+        return _Writer(row, alike or calls).entry(name.rpartition("::")[2])
     return None
 
 
 class _Writer:
-    def __init__(self, row: Row, files: list[str]) -> None:
+    def __init__(self, row: Row, calls: list[Replayed]) -> None:
         self._row = row
-        files = sorted(files, key=lambda file: not replayed[file].along)  # since the op will keep every sample to it
-        self._trials = [trial for file in files if (trial := replayed[file].trial)]
+        calls = sorted(calls, key=lambda call: (call.comparison.replay != row.replay, not call.along))
+        self._trials = [call.trial for call in calls if call.trial]
+        self._wrong = [call.trial for call in calls if call.comparison.replay == "differs"]
         first = self._trials[0]
         self._call = call = first.snapshot.given(first.tensors)
         self._in_double = all(x.dtype in (torch.float64, torch.complex128) for x in first.inputs)
         self._op = (mention(first.snapshot.module) if first.snapshot.module else "") + named(call.function)
         places = {id(value): place for place, value in enumerate(call.args)}
-        if along := {places[id(first.tensors[n])]: tuple(s) for n, s in replayed[files[0]].along.items()}:
+        if along := {places[id(first.tensors[n])]: tuple(s) for n, s in calls[0].along.items()}:
             self._op = f"{named(recorded.along)}({self._op}, {Expressions(set()).of(along)})"
+        result = call.function(*map_tensors(call.args, torch.clone), **call.kwargs)
+        count = len(result) if type(result) is tuple else 1 if isinstance(result, torch.Tensor) else None
+        if first.kept and len(first.kept) != count:
+            self._op = f"{named(recorded.outputs)}({self._op}, {list(first.kept)})"
         self._skip = self._why_no_test()
 
     def entry(self, name: str) -> Entry | None:
         samples: list[Sample] = []
         outlines = set()
         for trial in _varied_first(self._trials)[:_MOST_TRIED]:
-            if len(samples) < _MOST_SAMPLES and (outline := _outline(trial, shapes=True)) not in outlines:
-                found = next((s for s in self._candidates(trial) if self._behaves(s, samples)), None)
+            if len(samples) < _MOST_SAMPLES and (outline := _outline(trial)) not in outlines:
+                found = next((s for s in self._candidates(trial) if self._behaves(s, trial in self._wrong, samples)), None)
                 if found and found not in samples:
                     samples.append(found)
                     outlines.add(outline)
@@ -100,7 +107,7 @@ class _Writer:
         used = {size for tensor in trial.tensors for size in tensor.shape}
         smaller = dict(zip(large, (size for size in range(4, 100) if size not in used), strict=False))
         ways = [(Storing.EVIDENT, smaller), *((storing, {}) for storing in Storing)]
-        if self._row.replay == "inconclusive":  # nothing shows whether random values would be valid
+        if any(call.in_tangent_space for call in self._row.calls):  # random values would be off the manifold
             ways.insert(0, ways.pop())
         found = []
         for storing, sizes in ways:
@@ -108,7 +115,7 @@ class _Writer:
                 found.append(Expressions(differentiated, storing, sizes, self._in_double).arguments(call))
         return (sample for sample in dict.fromkeys(found) if sum(map(len, sample)) <= _LONGEST_SAMPLE)
 
-    def _behaves(self, sample: Sample, before: list[Sample]) -> bool:
+    def _behaves(self, sample: Sample, wrong: bool, before: list[Sample]) -> bool:
         """Tries it at other seeds too, since a scan and the fuzzer will draw other values."""
         try:
             for seed in range(3):
@@ -119,9 +126,10 @@ class _Writer:
             return False
         if self._skip:
             return True
-        if self._row.replay == "differs":
-            return isinstance(self._failure([sample]), GradcheckError | RuntimeError)
-        return self._failure([sample], seed=CI_SEED + 1) is None and self._failure([*before, sample]) is None
+        alone = self._failure([sample], seed=CI_SEED + 1)
+        if wrong:
+            return isinstance(alone, RuntimeError) and isinstance(self._failure([sample]), RuntimeError)
+        return alone is None and (bool(self._wrong) or self._failure([*before, sample]) is None)
 
     def _failure(self, samples: list[Sample], check: str = "grad", seed: int = CI_SEED) -> Exception | None:
         try:
@@ -146,11 +154,12 @@ class _Writer:
         return OpInfo("op", lambda make: evaluated(listed, make=make, SampleInput=SampleInput), op=op)
 
 
-def _outline(trial: Trial, *, shapes: bool) -> object:
-    return trial.snapshot.skeleton, trial.chosen, tuple(tuple(x.shape) if shapes else x.ndim for x in trial.tensors)
+def _outline(trial: Trial) -> object:
+    return trial.snapshot.skeleton, trial.chosen, tuple(x.shape for x in trial.tensors)
 
 
 def _varied_first(trials: list[Trial]) -> list[Trial]:
-    """Puts one call with each set of other arguments and ranks before those that differ only in their sizes."""
-    firsts = {_outline(trial, shapes=False): trial for trial in reversed(trials)}
-    return sorted(trials, key=lambda trial: trial not in firsts.values())
+    """Puts one call of each rank first, and then one with each set of other arguments."""
+    ranks = {tuple(x.ndim for x in trial.inputs): trial for trial in reversed(trials)}
+    others = {trial.snapshot.skeleton: trial for trial in reversed(trials)}
+    return sorted(trials, key=lambda trial: (trial not in ranks.values(), trial not in others.values()))

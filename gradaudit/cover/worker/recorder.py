@@ -18,7 +18,7 @@ from gradaudit.watch.inputs import named_arguments
 from gradaudit.watch.taps import Form, Sighting, Tap
 from gradaudit.watch.torch_private import is_traced
 
-MOST_CALLS = 16  # of one backward
+MOST_CALLS = 24  # of one backward
 _MOST_VALUES = 4  # of one trait that count as new
 _MOST_LARGE = 2
 _MOST_FAILURES = 4
@@ -88,12 +88,15 @@ def _traits(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
     yield "shapes", tuple(tuple(tensor.shape) for tensor in tensors if not tensor.is_nested)
     yield "differentiated", tuple(tensor.requires_grad and torch.is_grad_enabled() for tensor in tensors)
     yield "flags", tuple(value for value in arguments.values() if isinstance(value, bool))
-    for name, value in arguments.items():
-        yield f"argument {name}", _summary(value)
+    summaries = {f"argument {name}": _summary(value) for name, value in arguments.items()}
+    yield from summaries.items()
+    yield f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(summaries.values())
 
 
 def _summary(value: Any) -> Hashable:
     if isinstance(value, Tensor):
+        if value.is_cpu and not value.ndim and not value.requires_grad:  # an option, in all but its type
+            return value.item()
         return value.ndim, value.is_complex(), value.layout is torch.strided and value.is_contiguous()
     if isinstance(value, str):
         return value[:100]
