@@ -1,7 +1,8 @@
 """What a check raises."""
 
 from dataclasses import dataclass
-from typing import Literal
+from enum import Enum, auto
+from typing import Literal, TypeVar
 
 from torch.autograd.gradcheck import GradcheckError
 
@@ -36,16 +37,44 @@ class Witness:
     numeric: float
 
 
+class Kind(Enum):
+    """What a cause is about."""
+
+    BACKWARD = auto()  # a custom Function is wrong on its own
+    DETACH = auto()
+    NAN = auto()
+    PATTERN = auto()
+    CONTEXT = auto()  # the fault shows only for some cotangents, or in what the function leaves behind
+    STATE = auto()
+    NOISE = auto()
+    SYMMETRY = auto()
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Something measured that explains a failure."""
+
+    kind: Kind
+    text: str
+
+
 class GradientMismatch(GradcheckError):
-    """A wrong derivative. `witness` is None when a side check failed, and no single entry is to blame."""
+    """A wrong derivative. `witness` is None where no single entry was found to blame, as when a side check failed."""
 
     def __init__(
-        self, message: str, modes: tuple[Mode, ...] = (), witness: Witness | None = None, seed: int = 0
+        self,
+        message: str,
+        modes: tuple[Mode, ...] = (),
+        witness: Witness | None = None,
+        seed: int = 0,
+        input_name: str | None = None,
     ) -> None:
         super().__init__(message)
         self.modes = modes
         self.witness = witness
         self.seed = seed
+        self.input_name = witness.input.name if witness else input_name  # whose derivative has wrong values
+        self.causes: tuple[Cause, ...] = ()
 
 
 class Inconclusive(Exception):
@@ -55,3 +84,15 @@ class Inconclusive(Exception):
         super().__init__(message)
         self.modes = modes
         self.seed = seed
+        self.causes: tuple[Cause, ...] = ()
+
+
+Failure = TypeVar("Failure", GradientMismatch, Inconclusive)
+
+
+def with_causes(error: Failure, *causes: Cause) -> Failure:
+    """Adds each cause to the error, and to its message above the last line, which names the derivative."""
+    head, _, signature = str(error).rpartition("\n")
+    error.args = ("\n".join([head, *(f"  {cause.text}" for cause in causes), signature]),)
+    error.causes += causes
+    return error

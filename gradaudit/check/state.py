@@ -56,7 +56,7 @@ def preserved(values: Sequence[Any]) -> Iterator[None]:
         random_state.restore()
         for perturbed, memory, before in saved:
             # A constant may be read-only, so it is written only if the function changed it.
-            if perturbed or _changed(memory, before):
+            if perturbed or changed(memory, before):
                 memory.copy_(before)
 
 
@@ -72,5 +72,5 @@ def _contents(tensor: Tensor) -> Tensor:
     return memory
 
 
-def _changed(now: Tensor, before: Tensor) -> bool:
+def changed(now: Tensor, before: Tensor) -> bool:
     return not torch.equal(now, before) and not torch.allclose(now, before, 0, 0, equal_nan=True)

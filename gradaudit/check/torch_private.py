@@ -1,15 +1,17 @@
 """Every private name of torch that the checker needs."""
 
 import importlib
+import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, cast
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch._vmap_internals import _vmap
+from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.graph import GradientEdge, _engine_run_backward
 from torch.overrides import TorchFunctionMode, has_torch_function
 
@@ -20,6 +22,7 @@ CHECKER = "_gradcheck_helper"  # in which both of torch's functions end, and whi
 EXPLAINER = "_run_slow_mode_and_get_error"  # which builds the full Jacobian for the message of a failed fast check
 torch_checker: Any = getattr(GRADCHECK, CHECKER, None)
 torch_explainer: Any = getattr(GRADCHECK, EXPLAINER, None)
+MODULE_FIELDS = frozenset(vars(torch.nn.Module()))  # the attributes that every module has
 
 
 def fast_mode_passes(function: Callable[..., Any], inputs: tuple[Tensor, ...], forward: bool, **options: Any) -> bool:
@@ -40,18 +43,25 @@ def backward(
     cotangents: Sequence[Tensor],
     create_graph: bool = False,
     mode: TorchFunctionMode | None = None,
+    keep: bool = True,
 ) -> Sequence[Tensor | None]:
-    """Does `torch.autograd.grad`, keeping the graph. That one's argument checks cost more than a small backward pass.
+    """Does `torch.autograd.grad`, and may `keep` the graph. That one's argument checks cost more than a small pass.
 
     The `mode` is active in the Python code that the pass runs.
     """
     overridden = has_torch_function((*outputs, *inputs))
     with mode or nullcontext():
         if overridden:
-            return torch.autograd.grad(outputs, inputs, cotangents, True, create_graph, allow_unused=True)
+            return torch.autograd.grad(outputs, inputs, cotangents, keep, create_graph, allow_unused=True)
         return _engine_run_backward(
-            tuple(outputs), tuple(cotangents), True, create_graph, inputs, True, accumulate_grad=False
+            tuple(outputs), tuple(cotangents), keep, create_graph, inputs, True, accumulate_grad=False
         )
+
+
+def accumulate(outputs: Sequence[Tensor], cotangents: Sequence[Tensor], mode: TorchFunctionMode | None) -> None:
+    """Does `torch.autograd.backward`, with the `mode` active in the Python code that the pass runs."""
+    with mode or nullcontext():
+        _engine_run_backward(tuple(outputs), tuple(cotangents), False, False, (), True, accumulate_grad=True)
 
 
 def legacy_vmap(function: Callable[[Tensor], tuple[Tensor, ...]], batch: Tensor) -> tuple[Tensor, ...]:
@@ -99,6 +109,57 @@ def graph_nodes(outputs: Iterable[Tensor]) -> Iterator[Any]:
             if following not in seen:
                 seen.add(following)
                 nodes.append(following)
+
+
+def graph_leaves(outputs: Iterable[Tensor]) -> list[Tensor]:
+    return leaves_among(graph_nodes(outputs))
+
+
+def leaves_among(nodes: Iterable[Any]) -> list[Tensor]:
+    return [node.variable for node in nodes if type(node) is torch._C._functions.AccumulateGrad]
+
+
+def graph_dtypes(outputs: Iterable[Tensor]) -> set[torch.dtype]:
+    """Lists the dtypes of all the results in the graph, such as those that autocast chose."""
+    return {result.dtype for node in graph_nodes(outputs) for result in node._input_metadata}
+
+
+def forward_stack(node: Any) -> list[str]:
+    """Gives the formatted frames in which a node was made under anomaly detection, outermost first."""
+    return list(node.metadata.get("traceback_", ()))
+
+
+def function_of(node: Any) -> type | None:
+    """Gives the custom Function that made a node, if one in Python did."""
+    return getattr(node, "_forward_cls", None)
+
+
+def written_backward(function: Any) -> Callable[..., Any]:
+    """Gives a custom Function's backward as its author wrote it. That of a `torch.library` op lies in a closure."""
+    backward = inspect.unwrap(
+        function.vjp if function.backward is torch.autograd.Function.backward else function.backward
+    )
+    cells = (cell.cell_contents for cell in getattr(backward, "__closure__", None) or ())
+    if backward.__module__ == "torch._library.autograd":
+        backward = next((cell._backward_fn for cell in cells if hasattr(cell, "_backward_fn")), backward)
+    return cast(Callable[..., Any], backward)
+
+
+@contextmanager
+def seeing_functions(see: Callable[[type, tuple[Any, ...]], None]) -> Iterator[None]:
+    """Shows each call of a custom Function to `see` first, even through an `apply` that was looked up earlier."""
+
+    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        see(function, args)
+        return cast(Any, super(_SingleLevelFunction, function)).apply(*args, **kwargs)
+
+    with patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True):
+        yield
+
+
+def module_tables(module: torch.nn.Module) -> tuple[Any, Any, Any]:
+    """Gives the mappings in which a module keeps its own parameters, buffers and submodules."""
+    return module._parameters, module._buffers, module._modules
 
 
 def is_native(node: object) -> bool:

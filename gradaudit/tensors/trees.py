@@ -1,6 +1,7 @@
 """Walks nested arguments, with torch's pytree. That module is private, and nothing else of ours names it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from torch import Size, Tensor
@@ -30,12 +31,22 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 def tensors_returned(result: Any) -> list[Tensor]:
     """Also looks into subclasses of containers, which pytree leaves shut because it could not rebuild them."""
+    return [leaf for _, leaf in named_results(result, "") if isinstance(leaf, Tensor)]
+
+
+def named_results(result: Any, name: str) -> list[tuple[str, Any]]:
+    """Gives each leaf of a result with its path, also within dataclasses and subclasses of containers."""
+    if isinstance(result, Tensor):
+        return [(name, result)]
     found = []
-    for leaf in leaves(result):
-        if isinstance(leaf, Tensor):
-            found.append(leaf)
-        elif isinstance(leaf, dict | list | tuple):
-            found += tensors_returned(list(leaf.values() if isinstance(leaf, dict) else leaf))
+    for path, leaf in zip(paths(result), leaves(result), strict=True):
+        if is_dataclass(leaf) and not isinstance(leaf, type):
+            for field in fields(leaf):
+                found += named_results(getattr(leaf, field.name, None), f"{name}{path}.{field.name}")
+        elif isinstance(leaf, dict | list | tuple) and not _is_size(leaf):
+            found += named_results(dict(leaf) if isinstance(leaf, dict) else list(leaf), name + path)
+        else:
+            found.append((name + path, leaf))
     return found
 
 

@@ -51,6 +51,10 @@ class Analytic(ABC):
         """Evaluates the map at weights that are zero outside the span."""
 
     @abstractmethod
+    def begin(self) -> None:
+        """Takes the first passes of a comparison of entries, before any other forward can disturb them."""
+
+    @abstractmethod
     def project(self, rows: Tensor | None = None) -> Projection:
         """Looks at these rows, or at all."""
 

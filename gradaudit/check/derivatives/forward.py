@@ -48,6 +48,9 @@ class Forward(Analytic):
                 tangents[index] = tangent.to(output.dtype)
         return self.target.flatten(tangents)
 
+    def begin(self) -> None:
+        """Does nothing, since each pass has its own forward."""
+
     def product(self, direction: Tensor) -> Tensor:
         if id(direction) not in self._products:
             if len(self._products) >= _MOST_KEPT:
@@ -68,6 +71,7 @@ class Forward(Analytic):
         """Asks reverse mode, if there is one. `products` holds that guess against the slopes too."""
         with suppress(Exception):  # whatever a Function without a backward raises
             self._reverse = self._reverse or Reverse(self.problem)
+            self._reverse.begin()
             return self._reverse.rows(rows)
         return self.source.zeros(len(rows), self.source.size)
 

@@ -13,6 +13,7 @@ from torch.autograd.graph import GradientEdge
 
 from gradaudit.check.derivatives import handwritten
 from gradaudit.check.differences.layout import Layout, descend, largest, only
+from gradaudit.check.differences.passes import Style
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.torch_private import backward, edge_of, graph_edges, is_native
 
@@ -21,12 +22,16 @@ _MOST_PLACES = 2  # that are followed to an output
 
 
 def suspect_rows(problem: Problem) -> Iterator[int]:
+    if problem.point.passes.style is not Style.KEPT:
+        return
     outputs = [output for output in problem.point.outputs if output.requires_grad]
     inner = graph_edges(outputs) - set(map(edge_of, outputs))
     custom = sorted((edge for edge in inner if not is_native(edge[0])), key=lambda edge: (edge[0].name(), edge[1]))
     kinds = {(node.name(), number): GradientEdge(node, number) for node, number in custom}
     for edge in list(kinds.values())[:_MOST_KERNELS]:
-        yield from _suspects_of(problem, edge)
+        with problem.point.passes.around():
+            suspects = list(_suspects_of(problem, edge))
+        yield from suspects
 
 
 def _suspects_of(problem: Problem, edge: GradientEdge) -> Iterator[int]:

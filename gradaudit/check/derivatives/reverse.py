@@ -1,6 +1,6 @@
 """Reverse mode: the backward pass, seen through a few cotangents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,6 @@ from gradaudit.check.derivatives.analytic import Analytic, Projection, Singles, 
 from gradaudit.check.differences.draws import HEAVIEST, LIGHT, LIGHTEST
 from gradaudit.check.differences.layout import descend, largest, only
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.torch_private import backward
 
 BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
 _TILE = 2**18
@@ -21,10 +20,15 @@ _RARE = HEAVIEST - (HEAVIEST - LIGHTEST) / 16  # one light weight in 32 is above
 class Reverse(Analytic):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, problem.rows, problem.columns)
-        rows = self.source
         self._jacobian: Tensor | None = None
         self._watch = handwritten.Watch()
-        self.is_handwritten = False
+        self.is_handwritten = self._begun = False
+
+    def begin(self) -> None:
+        problem, rows = self.problem, self.source
+        if self._begun:
+            return
+        self._begun = True
         # The whole Jacobian takes two backward passes for each row; a probe one, and two more for each output.
         if problem.is_tiny or 2 * rows.size <= len(rows.spans) + 3:
             self._jacobian = self._all_rows()
@@ -41,16 +45,19 @@ class Reverse(Analytic):
         chosen = [index for index in self.source.touched(span) if point.outputs[index].requires_grad]
         if not chosen:
             return self.target.zeros()
-        self.problem.count_call()
-        outputs = [point.outputs[index] for index in chosen]
-        cotangents = [self.source.piece(weights, index) for index in chosen]
         try:
-            return self.target.flatten(backward(outputs, point.inputs, cotangents, mode=watch))
+            return self.send({index: self.source.piece(weights, index) for index in chosen}, watch)
         except RuntimeError:
             if len(chosen) == 1:
                 raise
         # A wrong entry comes first, as in full mode. The zero-cotangent check meets this error again.
         return self.apply_apart(weights, span)
+
+    def send(self, cotangents: Mapping[int, Tensor], watch: handwritten.Watch | None = None) -> Tensor:
+        """Runs one backward pass on these very tensors, which are given by the index of their output."""
+        self.problem.count_call()
+        found = self.problem.point.backward(lambda ys: [ys[i] for i in cotangents], list(cotangents.values()), watch)
+        return self.target.flatten(found)
 
     def apply_apart(self, weights: Tensor, span: range, watch: handwritten.Watch | None = None) -> Tensor:
         """Runs a pass for each output with the others undefined, as full mode does."""
@@ -106,6 +113,7 @@ class Reverse(Analytic):
     def check_repeatable(self) -> None:
         """Raises where full mode would, which computes each row twice and wants the two within `nondet_tol`."""
         options, rows = self.problem.options, self.source
+        self.begin()
 
         def wobble(weights: Tensor, span: range) -> Tensor:
             return largest(self.apply(weights, span) - self.apply(weights, span))

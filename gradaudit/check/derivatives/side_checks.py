@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor
 
-from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.forward import jvp
-from gradaudit.check.differences.layout import dense, largest, restrict
-from gradaudit.check.differences.problem import Problem, Tensors, cancellation
+from gradaudit.check.differences.layout import dense, largest
+from gradaudit.check.differences.passes import Gradients
+from gradaudit.check.differences.problem import Problem, Tensors
 from gradaudit.check.differences.sparse import is_sparse
-from gradaudit.check.torch_private import backward, legacy_vmap, with_undefined_gradient
-
-Gradients = Sequence[Tensor | None]
+from gradaudit.check.torch_private import legacy_vmap, with_undefined_gradient
 
 
 def check_zero_cotangents(problem: Problem, *, undefined: bool, kinds: bool) -> None:
@@ -23,15 +21,16 @@ def check_zero_cotangents(problem: Problem, *, undefined: bool, kinds: bool) -> 
     its input's dtype, device, size and layout.
     """
     point, options = problem.point, problem.options
-    outputs = [output for output in point.outputs if output.requires_grad]
-    if not outputs:
+    live = [index for index, output in enumerate(point.outputs) if output.requires_grad]
+    if not live:
         return
 
-    def from_zeros(roots: Sequence[Tensor]) -> Gradients:
+    def from_zeros(cut: Sequence[int]) -> Gradients:
         problem.count_call()
-        return backward(roots, point.inputs, [root.new_zeros(root.shape) for root in roots])
+        zeros = [point.outputs[i].new_zeros(point.outputs[i].shape) for i in live]
+        return point.backward(lambda ys: [with_undefined_gradient(ys[i]) if i in cut else ys[i] for i in live], zeros)
 
-    gradients = from_zeros(outputs)
+    gradients = from_zeros(())
     if kinds:
         _check_kinds(problem, gradients)
     if _any_nonzero([gradients], problem):
@@ -42,11 +41,10 @@ def check_zero_cotangents(problem: Problem, *, undefined: bool, kinds: bool) -> 
             )
     if not undefined:
         return
-    cut = [with_undefined_gradient(output) for output in outputs]
-    singly = [[*outputs[:i], cut[i], *outputs[i + 1 :]] for i in range(len(cut)) if len(cut) > 1]
+    singly = [[index] for index in live if len(live) > 1]
     advice = "Treat None like zeros there, or pass check_undefined_grad=False to gradcheck."
     try:
-        nonzero = _any_nonzero(map(from_zeros, (cut, *singly)), problem)
+        nonzero = _any_nonzero(map(from_zeros, (live, *singly)), problem)
     except RuntimeError as error:
         raise options.mismatch(f"The backward cannot handle undefined output grads. {advice}") from error
     if nonzero:
@@ -140,19 +138,3 @@ def _check_batched(problem: Problem, linear: Callable[[Tensor], Tensors], like: 
         raise problem.options.mismatch(f"Computing batched gradients, {what} raised: {error}\n{advice}") from error
     if not all(torch.allclose(dense(a), dense(b)) for a, b in zip(batched, looped, strict=True)):
         raise problem.options.mismatch(f"Computing batched gradients, {what} differs from a loop. {advice}")
-
-
-def check_linear(analytic: Analytic) -> None:
-    """Raises unless negative weights, and several at once, work as full mode's single ones do."""
-    source, options = analytic.source, analytic.problem.options
-    weights = analytic.problem.draws.weights(source.size)
-    apart = analytic.target.zeros()
-    for span in filter(None, source.spans):
-        apart += analytic.apply(restrict(weights, span), span)
-    gap = largest(analytic.apply(-2 * weights, source.whole) / 2 + apart).item()
-    size = largest(apart).item()
-    if gap > options.atol + 4 * options.rtol * size + cancellation(analytic.problem):
-        raise options.mismatch(
-            "The derivative is not linear in the cotangents or tangents that it is given: "
-            f"scaling them all by -2 misses by {gap:.3g}, on values up to {size:.3g}."
-        )

@@ -88,9 +88,9 @@ class Layout:
     def flatten(self, tensors: Sequence[Tensor | None]) -> Tensor:
         """Makes a new vector. None stands for zeros."""
         if len(tensors) == 1 and tensors[0] is not None:
-            return self._coordinates(tensors[0]).clone()
+            return self.coordinates(tensors[0]).clone()
         pairs = zip(tensors, self.spans, strict=True)
-        pieces = [self.zeros(len(span)) if t is None else self._coordinates(t) for t, span in pairs]
+        pieces = [self.zeros(len(span)) if t is None else self.coordinates(t) for t, span in pairs]
         return torch.cat(pieces) if pieces else self.zeros()
 
     def accumulate(self, total: Tensor, tensors: Sequence[Tensor | None]) -> None:
@@ -105,7 +105,8 @@ class Layout:
             return vector
         return vector.as_strided(shape, strides, vector.storage_offset() + self._edges[index])
 
-    def _coordinates(self, tensor: Tensor) -> Tensor:
+    def coordinates(self, tensor: Tensor) -> Tensor:
+        """Gives those of one tensor. They may share its memory."""
         tensor = self._real(tensor)
         return tensor if tensor.dim() == 1 else tensor.flatten()
 

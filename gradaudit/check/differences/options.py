@@ -38,7 +38,16 @@ _PRECISIONS = {
 
 def precision_of(tensors: Iterable[torch.Tensor]) -> Precision:
     """Gives that of the coarsest tensor."""
-    return max((_PRECISIONS.get(t.dtype, BFLOAT) for t in tensors), key=lambda p: p.unit, default=DOUBLE)
+    return precision_of_dtypes(tensor.dtype for tensor in tensors)
+
+
+def precision_of_dtypes(dtypes: Iterable[torch.dtype]) -> Precision:
+    inexact = (dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex)
+    return coarsest(DOUBLE, *(_PRECISIONS.get(dtype, BFLOAT) for dtype in inexact))
+
+
+def coarsest(*precisions: Precision) -> Precision:
+    return max(precisions, key=lambda precision: precision.unit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +74,8 @@ class CheckOptions:
         """Gives what torch's rule allows entries of these sizes."""
         return entries.abs().mul_(self.rtol).add_(self.atol)
 
-    def mismatch(self, message: str, witness: Witness | None = None) -> GradientMismatch:
-        return GradientMismatch(self._signed(message), self.modes, witness, self.seed)
+    def mismatch(self, message: str, witness: Witness | None = None, input_name: str | None = None) -> GradientMismatch:
+        return GradientMismatch(self._signed(message), self.modes, witness, self.seed, input_name)
 
     def inconclusive(self, message: str) -> Inconclusive:
         return Inconclusive(self._signed(message), self.modes, self.seed)

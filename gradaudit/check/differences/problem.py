@@ -4,18 +4,22 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gradaudit.check.differences import domain
 from gradaudit.check.differences.draws import Draws, home_of
 from gradaudit.check.differences.layout import Layout, largest
 from gradaudit.check.differences.movers import mover_for
-from gradaudit.check.differences.options import CheckOptions
+from gradaudit.check.differences.options import HALF, SINGLE, CheckOptions, Precision, precision_of_dtypes
+from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots
+from gradaudit.check.torch_private import graph_dtypes
+from gradaudit.tensors.strides import copy_with_strides
 
 Tensors = tuple[Tensor, ...]
 Function = Callable[..., Tensors]
@@ -32,6 +36,27 @@ class Point:
     outputs: Tensors
     input_names: Sequence[str]
     output_names: Sequence[str]
+    passes: Passes = field(default_factory=Passes)
+
+    def backward(self, roots: Roots, cotangents: Sequence[Tensor], mode: TorchFunctionMode | None = None) -> Gradients:
+        return self.passes.run(Pass(self.function, self.inputs, self.outputs, roots, cotangents, mode))
+
+    def again(self, function: Function | None = None, inputs: Tensors | None = None) -> "Point":
+        """Evaluates it anew, or a function like it, or at other inputs."""
+        function, inputs = function or self.function, inputs or self.inputs
+        outputs = function(*inputs)
+        return replace(self, function=function, inputs=inputs, outputs=outputs, passes=self.passes.of_latest_call())
+
+    @cached_property
+    def dtypes(self) -> set[torch.dtype]:
+        """Lists those of the inputs, the outputs and all that autograd saw between them."""
+        return {tensor.dtype for tensor in self.inputs + self.outputs} | graph_dtypes(self.outputs)
+
+    @cached_property
+    def working_precision(self) -> Precision:
+        """Gives the precision that kernels may use. On a GPU float32 may be TF32, which has float16's digits."""
+        precision = precision_of_dtypes(self.dtypes)
+        return HALF if precision is SINGLE and any(tensor.is_cuda for tensor in self.inputs) else precision
 
 
 class Rung(NamedTuple):
@@ -127,6 +152,35 @@ class Problem:
         ahead, behind = self._both_sides(direction, step, span, forgiving=True)
         slope = (ahead - behind).div_(2 * step)
         return Rung(slope, ahead.add_(behind).sub_(self.value, alpha=2).div_(2 * step))
+
+    def visit(self, shift: Tensor, span: range) -> tuple[Tensor, Tensor]:
+        """Gives the shift of the span that is left after rounding, and the outputs there; NaN if it is refused."""
+        self.count_call()
+        touched = self.columns.touched(span)
+        try:
+            for index in touched:
+                self._movers[index].shift(self.columns.piece(shift, index, copy=False), 1)
+            moved = torch.cat([self.columns.coordinates(self.point.inputs[index]) for index in touched])
+            try:
+                outputs = self._evaluate()
+            except Exception:  # whatever a function raises outside its domain
+                outputs = torch.full_like(self.value, torch.nan)
+        finally:
+            for index in touched:
+                self._movers[index].reset()
+        return moved.sub_(self.position[span.start : span.stop]), outputs
+
+    def nearby(self, direction: Tensor, roundings: float, like: "Problem | None" = None) -> "Problem":
+        """Poses it again where the inputs differ by about so many roundings, in the formats of `like` or its own."""
+        like = like or self
+        move = self.position * direction * (roundings * like.point.working_precision.unit)
+        # A probability must stay one: on a GPU, a kernel's refusal is fatal.
+        leaves = (self.position.abs() <= 1) & ((self.position + move).abs() > 1)
+        moved = like.columns.flatten(like.columns.split(self.position + move.where(~leaves, -move)))
+        pairs = zip(self.columns.split(moved), self.point.inputs, strict=True)
+        inputs = tuple(copy_with_strides(values, tensor).requires_grad_() for values, tensor in pairs)
+        self.count_call()
+        return Problem(self.point.again(inputs=inputs), self.options)
 
     def _both_sides(self, direction: Tensor, step: float, span: range, forgiving: bool) -> list[Tensor]:
         moves = [(self._movers[i], self.columns.piece(direction, i, copy=False)) for i in self.columns.touched(span)]

@@ -1,20 +1,27 @@
-"""Turns any call, nested containers and modules included, into a pure function of tensors."""
+"""Turns any call, with its containers, modules and other objects, into a pure function of tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from enum import Enum
+from functools import partial
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from torch.nn.parameter import is_lazy
 
 from gradaudit.check.differences.layout import dense
+from gradaudit.check.differences.passes import Scene, TrainingPasses
 from gradaudit.check.differences.problem import Point, Tensors
 from gradaudit.check.differences.sparse import is_sparse, stored_values, with_values
-from gradaudit.check.state import RandomState
-from gradaudit.check.torch_private import edge_of, graph_edges
+from gradaudit.check.entrances.holders import Slot, exchanged, names_around, owner_of, slots_in
+from gradaudit.check.state import RandomState, changed
+from gradaudit.check.torch_private import edge_of, graph_edges, leaves_among
 from gradaudit.tensors import trees
 from gradaudit.tensors.binding import Binding
-from gradaudit.tensors.strides import copy_with_strides
+from gradaudit.tensors.strides import copy_with_strides, is_plain
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -23,73 +30,154 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.double() if tensor.is_floating_point() else tensor
 
 
+class Evaluation(NamedTuple):
+    point: Point
+    overwritten: list[str]  # the inputs that the function changed without telling autograd
+    unreached: list[str]  # those that its graph does not hold
+
+
 class PureCall:
     """A call of which every evaluation gets fresh copies of all tensors and the same random numbers."""
 
-    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._fn = fn
-        state = {}
-        if isinstance(fn, torch.nn.Module):
-            state = {**dict(fn.named_parameters()), **dict(fn.named_buffers())}
-        given = tuple(args), dict(kwargs), state
-        self._binding = binding = Binding.nested(given, chosen=lambda _: True)
-        self.random_state = RandomState(binding.leaves)
-        self._tensors = [
-            t.detach().coalesce() if t.is_sparse and t.requires_grad else t.detach() for t in binding.tensors
-        ]
-        self._names: dict[int, str] = {}  # by their number, those that require grad
-        paths = trees.paths(given)
-        for number, (tensor, place) in enumerate(zip(binding.tensors, binding.places, strict=True)):
-            if tensor.requires_grad:
-                name = ("args", "kwargs", "parameters")[int(paths[place][1])] + paths[place][3:]
-                self._names[number] = f"{name}.values()" if is_sparse(tensor) else name
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        reference: Callable[..., Any] | None = None,
+    ) -> None:
+        self._fn, self._reference = fn, reference
+        given = tuple(args), dict(kwargs)
+        self._binding = Binding.nested(given, chosen=lambda _: True)
+        names = [("args", "kwargs")[int(path[1])] + path[3:] for path in trees.paths(given)]
+        leaves = list(zip(names, self._binding.leaves, strict=True))
+        owner = owner_of(fn)
+        self._slots = slots_in([*leaves, ("self", owner)])
+        held = [(_label(name, owner), tensor) for slot in self._slots for name, tensor in slot.named()]
+        named: dict[int, tuple[str, Tensor]] = {}
+        for name, leaf in leaves + held:
+            if isinstance(leaf, Tensor):
+                if is_lazy(leaf):
+                    raise ValueError(f"{name} is not initialised. Call the lazy module once before checking it.")
+                named.setdefault(id(leaf), (name, leaf))
+        # All of these are keyed by the identity of the caller's tensor.
+        self._originals = {key: tensor for key, (_, tensor) in named.items()}
+        self._names = {
+            key: name + (".values()" if is_sparse(t) else "") for key, (name, t) in named.items() if t.requires_grad
+        }
         if not self._names:
             raise ValueError("No tensor in args, kwargs or the module's parameters requires grad.")
-        self.differentiable = [self._tensors[number] for number in self._names]
+        self._reference_slots = slots_in([("self", owner_of(reference))]) if reference else []
+        self._twins = self._pair_with_reference()
+        self._strangers: dict[int, Tensor] = {}
+        self._scene: Scene = nullcontext
+        self.random_state = RandomState([*self._binding.leaves, *self._originals.values()])
+        self.differentiable = [_detached(self._originals[key]) for key in self._names]
 
-    def evaluate(self, *, double: bool = False) -> Point:
-        tensors = list(map(widened, self._tensors)) if double else self._tensors
-        sources = (stored_values(t) if is_sparse(t) else dense(t) for t in (tensors[n] for n in self._names))
+    def evaluate(self, *, double: bool = False, reference: bool = False) -> Evaluation:
+        """Calls the function or its reference, in the given dtypes or in float64."""
+        fn, slots, originals = self._fn, self._slots, self._originals
+        if reference and self._reference:
+            fn, slots = self._reference, slots + self._reference_slots
+            own = (tensor for slot in self._reference_slots for _, tensor in slot.named())
+            originals = {id(tensor): tensor for tensor in own if id(tensor) not in self._twins} | originals
+        tensors = {key: widened(_detached(t)) if double else _detached(t) for key, t in originals.items()}
+        sources = (stored_values(t) if is_sparse(t) else dense(t) for t in (tensors[key] for key in self._names))
         inputs = tuple(copy_with_strides(source).detach().requires_grad_() for source in sources)
 
-        def run(values: Sequence[Tensor]) -> Any:
+        def copies(values: Sequence[Tensor]) -> dict[int, Tensor]:
             given = dict(zip(self._names, values, strict=True))
-            args, kwargs, state = self._binding.given([_stand_in(t, given.get(n)) for n, t in enumerate(tensors)])
-            self.random_state.restore()
-            if isinstance(self._fn, torch.nn.Module):
-                return torch.func.functional_call(self._fn, state, args, kwargs)
-            return self._fn(*args, **kwargs)
+            return {key: _stand_in(tensor, given.get(key)) for key, tensor in tensors.items()}
 
         def function(*values: Tensor) -> Tensors:
-            return tuple(dense(leaf) for leaf in trees.leaves(run(values)) if _is_inexact(leaf))
+            return tuple(dense(leaf) for _, leaf in self._run(fn, slots, copies(values)) if _is_inexact(leaf))
 
-        result = run(inputs)
-        paths, leaves = trees.paths(result), trees.leaves(result)
-        for path, leaf in zip(paths, leaves, strict=True):
-            if not isinstance(leaf, Tensor | Number | str | torch.Size | torch.dtype | torch.device | None):
-                raise TypeError(
-                    f"output{path} is a {type(leaf).__name__}, which check_grads cannot look into. "
-                    "Return its tensors in a tuple, list or dict."
-                )
-        named = {f"output{path}": dense(leaf) for path, leaf in zip(paths, leaves, strict=True) if _is_inexact(leaf)}
-        if not named:
-            raise ValueError("fn returns no floating-point or complex tensor, so there is nothing to check.")
-        self._refuse_captured(tuple(named.values()))
-        return Point(function, inputs, tuple(named.values()), list(self._names.values()), list(named))
+        first = copies(inputs)
+        histories = [first[key].grad_fn for key in self._names]
+        named = _outputs(self._run(fn, slots, first), "reference" if reference else "fn")
+        outputs, names = tuple(named.values()), list(self._names.values())
+        passes = TrainingPasses(lambda: self._scene, self._strangers)
+        overwritten = [
+            name
+            for (key, name), history, tensor in zip(self._names.items(), histories, inputs, strict=True)
+            if is_plain(first[key]) and first[key].grad_fn is history and changed(first[key], tensor)
+        ]
+        reached = self._leaves_behind(outputs, "reference" if reference else "fn")
+        unreached = [name for name, tensor in zip(names, inputs, strict=True) if reached.pop(id(tensor), None) is None]
+        if not (double or reference):
+            self._strangers |= reached
+        return Evaluation(Point(function, inputs, outputs, names, list(named), passes), overwritten, unreached)
 
-    def _refuse_captured(self, outputs: Tensors) -> None:
+    def unchecked(self) -> tuple[str, ...]:
+        """Names the other tensors that require grad and feed the outputs."""
+        names = names_around(self._fn) if self._strangers else {}
+        strangers = self._strangers.items()
+        return tuple(sorted(f"{names.get(key, 'a tensor')} of shape {list(t.shape)}" for key, t in strangers))
+
+    def _run(self, fn: Callable[..., Any], slots: Sequence[Slot], copies: dict[int, Tensor]) -> list[tuple[str, Any]]:
+        args, kwargs = self._binding.given([copies[id(tensor)] for tensor in self._binding.tensors])
+        copies |= {key: copies[twin] for key, twin in self._twins.items()}
+        self._scene = partial(exchanged, slots, [slot.holding(copies) for slot in slots])
+        self.random_state.restore()
+        with self._scene():  # the result may be one of the objects that hold the copies
+            return trees.named_results(fn(*args, **kwargs), "output")
+
+    def _pair_with_reference(self) -> dict[int, int]:
+        """Finds the function's tensor for each that only the reference holds: that of the same name, or an equal one."""
+        ours = {_bare(name): tensor for slot in self._slots for name, tensor in slot.named()}
+        theirs = {_bare(name): tensor for slot in self._reference_slots for name, tensor in slot.named()}
+        spare = [tensor for name, tensor in ours.items() if name not in theirs and tensor.requires_grad]
+        twins = {}
+        for name, tensor in theirs.items():
+            if id(tensor) in self._originals:
+                continue
+            if name in ours and ours[name].shape == tensor.shape:
+                twins[id(tensor)] = id(ours[name])
+            elif equal := [i for i, t in enumerate(spare) if t.shape == tensor.shape and not changed(t, tensor.to(t))]:
+                twins[id(tensor)] = id(spare.pop(equal[0]))
+        return twins
+
+    def _leaves_behind(self, outputs: Tensors, who: str) -> dict[int, Tensor]:
         """Refuses a function that reads the original instead of its argument: it would look constant, and pass."""
-        edges = {edge_of(self._binding.tensors[number]): name for number, name in self._names.items()}
-        for edge in graph_edges(outputs):
-            if edge in edges:
+        originals = {edge_of(self._originals[key]): name for key, name in self._names.items()}
+        edges = graph_edges(outputs)
+        for edge in edges:
+            if edge in originals:
                 raise ValueError(
-                    f"fn reads {edges[edge]} from somewhere other than its arguments. "
-                    "Make it use the argument, or pass the module itself as fn."
+                    f"{who} reads {originals[edge]} from somewhere other than its arguments. "
+                    f"Make it use the argument, or pass the module itself as {who}."
                 )
+        return {id(leaf): leaf for leaf in leaves_among(node for node, _ in edges)}
+
+
+def _label(name: str, owner: object) -> str:
+    is_own = isinstance(owner, Module) and name.startswith("self.")
+    return f"parameters[{name.removeprefix('self.')!r}]" if is_own else name
+
+
+def _bare(name: str) -> str:
+    return name.replace("._orig_mod.", ".")  # which `torch.compile` puts before a module's names
+
+
+def _outputs(results: list[tuple[str, Any]], who: str) -> dict[str, Tensor]:
+    for name, leaf in results:
+        if not isinstance(leaf, Tensor | Number | str | Enum | torch.Size | torch.dtype | torch.device | None):
+            raise TypeError(
+                f"{name} is a {type(leaf).__name__}, which check_grads cannot look into. "
+                "Return its tensors in a tuple, list, dict or dataclass."
+            )
+    named = {name: dense(leaf) for name, leaf in results if _is_inexact(leaf)}
+    if not named:
+        raise ValueError(f"{who} returns no floating-point or complex tensor, so there is nothing to check.")
+    return named
 
 
 def _is_inexact(value: Any) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _detached(tensor: Tensor) -> Tensor:
+    return tensor.detach().coalesce() if tensor.is_sparse and tensor.requires_grad else tensor.detach()
 
 
 def _stand_in(tensor: Tensor, value: Tensor | None) -> Tensor:

@@ -1,6 +1,7 @@
 """Derivatives as functions in their own right, so that the next order is a first-order check again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -27,11 +28,14 @@ def derive(point: Point, mode: Mode, weights: Sequence[Tensor], *, nested: bool)
     def reverse(*values: Tensor) -> Tensors:
         cotangents = tuple(cotangent.clone() for cotangent in values[count:])
         if nested:
-            return tuple(torch.func.vjp(point.function, *values[:count])[1](cotangents))
+            pullback = torch.func.vjp(point.function, *values[:count])[1]
+            with point.passes.of_latest_call().around():
+                return tuple(pullback(cotangents))
         inputs = values[:count]
         pairs = [(o, v) for o, v in zip(point.function(*inputs), cotangents, strict=True) if o.requires_grad]
         outputs, used = [o for o, _ in pairs], [v for _, v in pairs]
-        found = torch.autograd.grad(outputs, inputs, used, create_graph=True, allow_unused=True)
+        with point.passes.of_latest_call().around():
+            found = torch.autograd.grad(outputs, inputs, used, create_graph=True, allow_unused=True)
         return tuple(map(dense, or_zeros(found, inputs)))
 
     def forward(*values: Tensor) -> Tensors:
@@ -44,4 +48,4 @@ def derive(point: Point, mode: Mode, weights: Sequence[Tensor], *, nested: bool)
         function, outputs = forward, [f"the tangent of {name}" for name in point.output_names]
         extra = [f"the direction of {name}" for name in point.input_names]
     inputs = (*point.inputs, *(weight.detach().requires_grad_() for weight in weights))
-    return Point(function, inputs, function(*inputs), [*point.input_names, *extra], outputs)
+    return replace(point, input_names=[*point.input_names, *extra], output_names=outputs).again(function, inputs)

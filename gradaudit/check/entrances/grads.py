@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from gradaudit.check.derivatives.analytic import Analytic
-from gradaudit.check.derivatives.side_checks import check_linear, check_zero_cotangents
+from gradaudit.check.derivatives.context import Context
+from gradaudit.check.derivatives.side_checks import check_zero_cotangents
 from gradaudit.check.differences.draws import Draws, home_of, seed_from
 from gradaudit.check.differences.options import DOUBLE, SINGLE, CheckOptions, Precision, precision_of
 from gradaudit.check.differences.problem import Point, Problem
@@ -95,7 +96,7 @@ def check_grads(
     )
     try:
         with torch.inference_mode(False), torch.enable_grad():
-            point = call.evaluate()
+            point = call.evaluate().point
             double = _in_double(call, point)
             nestings = (n for depth in range(order) for n in product(chosen, repeat=depth + 1))
             checked = tuple(_check_nesting(point, double, nesting, request) for nesting in nestings)
@@ -108,7 +109,7 @@ def _in_double(call: PureCall, point: Point) -> Point | None:
     """Evaluates the same call in float64, if it is given in less and can run in that."""
     if precision_of(point.inputs) is not DOUBLE:
         with suppress(Exception):  # kernels refuse a dtype with all kinds of errors
-            double = call.evaluate(double=True)
+            double = call.evaluate(double=True).point
             if precision_of(double.outputs) is DOUBLE and same_function(point, double):
                 return double
     return None
@@ -165,6 +166,7 @@ def _check(point: Point, options: CheckOptions, max_calls: float) -> tuple[Deriv
         return Derivative(options.modes, "empty", 0, options.atol, options.rtol, widened=False), None
     _require_finite(problem)
     analytic = analytic_for(problem)
+    Context(analytic).check(singles=False)
     try:
         method = check_jacobian(analytic, CarefulJudge(problem, max_calls))
     except GradientMismatch:
@@ -183,7 +185,6 @@ def _check(point: Point, options: CheckOptions, max_calls: float) -> tuple[Deriv
             "The derivative looks wrong as a whole, but its entries are too small to judge in this precision. "
             "Scale the function up, or give it a float64 kernel."
         )
-    check_linear(analytic)
     if options.modes[-1] == "rev":
         check_zero_cotangents(problem, undefined=len(options.modes) == 1, kinds=False)
     return Derivative(options.modes, method, problem.calls, options.atol, options.rtol, widened=False), analytic

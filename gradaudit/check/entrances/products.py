@@ -17,7 +17,7 @@ class Products:
     """Evaluates the call as `check_grads` does, and raises whatever that raises."""
 
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._point = PureCall(fn, args, kwargs).evaluate()
+        self._point = PureCall(fn, args, kwargs).evaluate().point
         self.has_empty_tensor = not all(tensor.numel() for tensor in self._point.inputs + self._point.outputs)
 
     def of(self, modes: Sequence[Mode]) -> Tensors:
@@ -28,9 +28,10 @@ class Products:
             if mode == "rev" and depth == len(modes):  # without a graph, which only the next order may ask for
                 pairs = [(y, v) for y, v in zip(point.outputs, weights, strict=True) if y.requires_grad]
                 outputs, cotangents = [y for y, _ in pairs], [v for _, v in pairs]
-                found = torch.autograd.grad(
-                    outputs, point.inputs, cotangents, retain_graph=True, materialize_grads=True
-                )
+                with point.passes.around():
+                    found = torch.autograd.grad(
+                        outputs, point.inputs, cotangents, retain_graph=True, materialize_grads=True
+                    )
                 return tuple(map(dense, found))
             point = derive(point, mode, weights, nested=modes.count("fwd") > 1)
         return tuple(map(dense, point.outputs))

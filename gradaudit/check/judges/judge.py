@@ -44,6 +44,9 @@ class Judge(ABC):
             self.conclude()
             self.options.stopwatch.announce(self._news(calls, entries, seconds))
 
+    def probe_failed(self) -> None:  # noqa: B027
+        """May raise, before more is spent, if the function is such that differences cannot settle it."""
+
     def unmoved_columns(self) -> Sequence[int]:
         """Lists the columns that a probe's step does not move, and that need a comparison of their own."""
         return ()

@@ -19,7 +19,7 @@ from gradaudit.check.methods.entries import compare_entries
 from gradaudit.check.methods.probe import Probe
 from gradaudit.check.methods.rows import settle_rows
 
-Method = Literal["empty", "probe", "search", "diagonal", "entries"]
+Method = Literal["empty", "probe", "search", "diagonal", "entries", "sums", "reference"]
 
 _CHEAP = 100  # calls: comparing every entry then beats refining a probe
 _MODEST = 150  # calls: a block-diagonal comparison then beats it too
@@ -32,6 +32,7 @@ def analytic_for(problem: Problem) -> Analytic:
 def check_jacobian(analytic: Analytic, judge: Judge) -> Method:
     """Raises unless every entry is within the tolerance. Returns the costliest method that it needed."""
     problem = analytic.problem
+    analytic.begin()
     if problem.is_tiny:
         compare_entries(analytic, judge, problem.columns.whole, problem.rows.indices(problem.rows.whole))
         method: Method = "entries"
@@ -60,6 +61,7 @@ def _settle(analytic: Analytic, judge: Judge) -> Method:
     constant = not any(output.requires_grad for output in problem.point.outputs)
     if (problem.options.atol > 0 or constant) and probe.passes():
         return _check_singles(analytic, judge, probe.directions, "probe")
+    judge.probe_failed()
     pending = [index for index, span in enumerate(columns.spans) if span]
     if cost > min(_CHEAP, judge.spare_calls):
         # Shortcuts may cost as much as the entries would, but must leave the calls for those.

@@ -1,0 +1,223 @@
+"""Faults that show only in context: for a cotangent that is strided, shared, sparse, tiny or huge.
+
+A few passes each vary several of these at once. Only if they disagree is each tried alone, to name the fault.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradaudit.check.derivatives import handwritten
+from gradaudit.check.derivatives.analytic import Analytic
+from gradaudit.check.derivatives.reverse import Reverse
+from gradaudit.check.differences.layout import largest
+from gradaudit.check.differences.problem import cancellation
+from gradaudit.check.errors import Cause, GradientMismatch, Kind, with_causes
+from gradaudit.check.state import changed
+from gradaudit.tensors.strides import Arrangement, arranged
+
+_SMALL, _LARGE = 2.0**-32, 2.0**24  # powers of two scale exactly
+_HALF_RANGE = 2.0**6  # float16 has room for no more
+_HEADROOM = 2.0**8  # that a result must leave below its format's largest number, for the terms of its sums
+_NUDGE = 1 + 2.0**-5  # a factor that changes every rounding, and little else
+_NOISES = 6  # times the measured rounding: what a gap must exceed
+_UNCONVERGED = 0.05  # of the result: the most that is put down to a solver's tolerance
+
+
+class Trial(NamedTuple):
+    """Weights, as the format holds them, and what the derivative made of them."""
+
+    weights: Tensor
+    result: Tensor
+
+
+class Context:
+    def __init__(self, analytic: Analytic) -> None:
+        """Takes the first pass, on contiguous random weights. Raises if that writes to them."""
+        self._analytic, self._problem, self._source = analytic, analytic.problem, analytic.source
+        self._watch = handwritten.Watch()
+        self.notes: list[str] = []
+        weights = self._rounded(self._problem.draws.weights(self._source.size))
+        self.first = Trial(weights, self._send_apart(weights))
+
+    @cached_property
+    def is_handwritten(self) -> bool:
+        return self._watch.saw_python or handwritten.in_graph(self._problem.point.outputs)
+
+    def check(self, *, singles: bool, is_meant: Callable[[Trial], bool] = lambda _: False) -> None:
+        """Raises unless the derivative is linear, whatever the layout. A result that `is_meant` is no fault.
+
+        With `singles`, a backward that compares its cotangent with something also gets single ones.
+        """
+        if not self.first.result.isfinite().all():
+            return
+        parts = [(torch.ones_like(self.first.weights), Arrangement.EXPANDED)]
+        small = large = 1.0
+        if self.is_handwritten:
+            parts.append((self._sparse(), Arrangement.SLICED))
+            small, large = self._scales()
+        trials = [self.first, *(Trial(weights, self._send(weights, how)) for weights, how in parts)]
+        total = self._rounded(torch.stack([trial.weights for trial in trials]).sum(0))
+        sent = [*parts, (-large * total, Arrangement.PERMUTED)]
+        agrees = self._agrees(self._send(*sent[-1]) / -large, trials)
+        if agrees and small != 1:
+            sent.append((small * self.first.weights, Arrangement.SPACED))
+            agrees = self._agrees(self._send(*sent[-1]) / small, [self.first])
+        if not agrees:
+            self._check_repeatable()
+            self._check_layouts([weights for weights, _ in parts])
+            self._check_linear([weights for weights, _ in parts], (-1.0, large, small), is_meant)
+        if singles and self._watch.readings:
+            places = sorted({*handwritten.corners(self._source), *handwritten.walk(self._source)})
+            self._check_linear([8 * self._source.unit(place) for place in places], (), is_meant)
+
+    def _check_repeatable(self) -> None:
+        again = self._send(self.first.weights)
+        if not self._agrees(again, [self.first]):
+            raise self._fault(
+                "A second backward pass gives another gradient for the same cotangent.",
+                "Does the backward write to a tensor that the forward saved, or read memory that it has not set?",
+            )
+
+    def _check_layouts(self, parts: list[Tensor]) -> None:
+        constant = Trial(parts[0], self._send(parts[0]))
+        for how in Arrangement:
+            trial = constant if how is Arrangement.EXPANDED else self.first
+            if not self._agrees(self._send(trial.weights, how), [trial], measured=True):
+                raise self._layout_fault(how, "gives another gradient")
+
+    def _check_linear(self, parts: list[Tensor], scales: tuple[float, ...], is_meant: Callable[[Trial], bool]) -> None:
+        first = self.first
+        for what, scale, trial, expected in self._linear_trials(parts, scales):
+            found = trial.result / scale
+            if self._agrees(found, expected) or self._agrees(found, expected, measured=True):
+                continue
+            if is_meant(trial) and all(map(is_meant, expected)):
+                continue
+            wanted = torch.stack([each.result for each in expected]).sum(0)
+            gap, size = largest(found - wanted).item(), largest(wanted).item()
+            if (abs(scale) < 1 or gap <= _UNCONVERGED * size) and iterates(self._analytic, first.weights):
+                self.notes.append(f"The backward iterates to a tolerance: {what} misses by {gap:.2g} in {size:.2g}.")
+                continue
+            raise self._fault(
+                "The derivative is not linear in the cotangents or tangents that it is given.",
+                f"{what.capitalize()} misses by {gap:.3g}, on values up to {size:.3g}. "
+                "Does it skip, clip or threshold them?",
+            )
+
+    def _linear_trials(
+        self, parts: list[Tensor], scales: tuple[float, ...]
+    ) -> Iterator[tuple[str, float, Trial, list[Trial]]]:
+        """Gives trials whose results, divided by a scale, must be the sum of others'."""
+        first = self.first
+        for part in parts:
+            total = self._rounded(first.weights + part)
+            yield "adding two", 1.0, Trial(total, self._send(total)), [first, Trial(part, self._send(part))]
+        for scale in scales:
+            if scale != 1:
+                weights = scale * first.weights
+                yield f"scaling them by {scale:.2g}", scale, Trial(weights, self._send(weights)), [first]
+
+    def _agrees(self, found: Tensor, terms: list[Trial], *, measured: bool = False) -> bool:
+        """Whether it is the sum of the terms' results, but for the rounding that is expected, or else `measured`."""
+        problem, precision = self._problem, self._problem.point.working_precision
+        gap, sizes = found.clone(), self.first.result.abs()
+        for term in terms:
+            gap -= term.result
+            sizes += term.result.abs()
+        share = max(4e-3, precision.drift)
+        if largest(gap.abs_()) <= precision.unit * largest(sizes):
+            return True
+        allowed = sizes * share + (precision.margin * precision.unit * largest(sizes) + cancellation(problem))
+        for span in filter(None, self._analytic.target.spans):
+            part = slice(span.start, span.stop)
+            allowed[part] += share * sizes[part].square().mean().sqrt()
+            if measured:
+                allowed[part] += _NOISES * largest(self._rounding[part])
+        return bool((gap <= allowed).all())
+
+    @cached_property
+    def _rounding(self) -> Tensor:
+        """Measures it, since a kernel may work in a shorter format than it shows, and terms may cancel."""
+        nudged = self._send(self._rounded(self.first.weights * _NUDGE)) / _NUDGE
+        return (nudged - self.first.result).nan_to_num_(0, 0, 0)
+
+    def _scales(self) -> tuple[float, float]:
+        """Gives a small and a large one at which the formats in use can still hold the result."""
+        formats = [torch.finfo(dtype) for dtype in self._problem.point.dtypes if dtype.is_floating_point]
+        formats.append(torch.finfo(torch.float32))
+        least, most = max(each.tiny for each in formats), min(each.max for each in formats)
+        small, large = (_SMALL, _LARGE) if most > _LARGE else (1 / _HALF_RANGE, _HALF_RANGE)
+        spans = filter(None, self._analytic.target.spans)
+        sizes = [size for span in spans if (size := largest(self.first.result[span.start : span.stop]).item())] or [1]
+        small = max(small, 2.0 ** math.ceil(math.log2(least * _HEADROOM) - math.log2(min(sizes))))
+        large = min(large, 2.0 ** math.floor(math.log2(most / _HEADROOM) - math.log2(max(sizes))))
+        return min(small, 1.0), max(large, 1.0)
+
+    def _sparse(self) -> Tensor:
+        """Gives weights that leave most tiles empty: on each tensor's corners, and at the end of each of its rows."""
+        source = self._source
+        weights = source.zeros()
+        for tensor, span, width in zip(source.tensors, source.spans, source.widths, strict=True):
+            if span and tensor.dim() > 1:
+                weights[span.start : span.stop].view(-1, tensor.shape[-1] * width)[:, -1] = 4
+        weights[handwritten.corners(source)] = -4
+        return weights
+
+    def _rounded(self, weights: Tensor) -> Tensor:
+        return self._source.flatten(self._source.split(weights))
+
+    def _send_apart(self, weights: Tensor) -> Tensor:
+        """Runs a pass for each output with the others undefined, and sees that it leaves its cotangent alone."""
+        analytic = self._analytic
+        if not isinstance(analytic, Reverse):
+            return self._send(weights)
+        total = analytic.target.zeros()
+        for index in self._live:
+            cotangent = self._source.piece(weights, index)
+            total += analytic.send({index: cotangent}, self._watch)
+            if changed(cotangent, self._source.piece(weights, index, copy=False)):
+                raise self._fault(
+                    f"The backward stores into its grad_output, the cotangent of {self._source.names[index]}.",
+                    "Autograd hands the same tensor to other backwards, as after an addition. Write to a new one.",
+                )
+        return total
+
+    def _send(self, weights: Tensor, how: Arrangement = Arrangement.CONTIGUOUS) -> Tensor:
+        analytic = self._analytic
+        if not isinstance(analytic, Reverse) or not self._live or how is Arrangement.CONTIGUOUS:
+            return analytic.apply(weights, self._source.whole)
+        cotangents = {index: arranged(self._source.piece(weights, index, copy=False), how) for index in self._live}
+        try:
+            return analytic.send(cotangents)
+        except (RuntimeError, AssertionError, ValueError) as error:
+            analytic.apply(weights, self._source.whole)  # if this raises too, the layout is not to blame
+            raise self._layout_fault(how, f"raises {type(error).__name__}") from error
+
+    @cached_property
+    def _live(self) -> list[int]:
+        return [i for i, output in enumerate(self._problem.point.outputs) if output.requires_grad and output.numel()]
+
+    def _layout_fault(self, how: Arrangement, what: str) -> GradientMismatch:
+        return self._fault(
+            f"The backward {what} when its cotangent is not contiguous.",
+            f"This one was {how.value}. Heed its strides, or call .contiguous() on it.",
+        )
+
+    def _fault(self, what: str, cause: str) -> GradientMismatch:
+        return with_causes(self._problem.options.mismatch(what), Cause(Kind.CONTEXT, cause))
+
+
+def iterates(analytic: Analytic, weights: Tensor) -> bool:
+    """Whether the backward goes round a loop more often for a larger cotangent, as a solver does."""
+    if not isinstance(analytic, Reverse):
+        return False
+    watches = handwritten.Watch(), handwritten.Watch()
+    for watch, scale in zip(watches, (1 / _HALF_RANGE**2, _HALF_RANGE), strict=True):
+        analytic.apply(scale * weights, analytic.source.whole, watch)
+    few, many = (sum(type(reading) in (bool, float) for reading in watch.readings) for watch in watches)
+    return many >= few + 2
