@@ -124,6 +124,14 @@ def ignored_outputs(trial: Trial) -> str:
     return ""
 
 
+def free_rotation(trial: Trial) -> str:
+    """A matrix's root or basis is defined only up to a rotation, which no sensible loss depends on."""
+    squared = replace(trial, after=lambda outputs: [y @ y.mH if y.ndim > 1 else y for y in outputs])
+    if any(y.ndim > 1 and y.shape[-1] > 1 for y in trial.outputs) and squared.gradients[0].any() and not squared.check():
+        return "The gradient is right only for losses that do not change when the output's columns are rotated."
+    return ""
+
+
 def random_estimate(trial: Trial) -> str:
     """A gradient that draws random numbers need be right only on average. It is excused unless clearly biased."""
     (x,) = trial.inputs
@@ -172,4 +180,4 @@ def may_be_transposed(trial: Trial, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (straight_through, ignored_outputs, random_estimate, approximation)
+EXCUSES = (straight_through, ignored_outputs, free_rotation, random_estimate, approximation)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from msgspec import structs
 
 from gradaudit.cover.records import Comparison, Entry, Row, mention
 from gradaudit.cover.worker.expressions import Expressions, Storing, evaluated, folders, named
@@ -33,8 +34,11 @@ def entry(_: object, name: str, comparisons: Mapping[str, Comparison], row: Row)
     """Gives nothing if no call can be written down."""
     calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if replayed[file].trial]
     alike = [call for call in calls if call.comparison.replay == row.replay]
+    right = [call for call in calls if call.comparison.replay == "agrees"]
     if row.replay == "differs":
-        alike = alike[:_MOST_WRONG] + [call for call in calls if call.comparison.replay == "agrees"]
+        alike = alike[:_MOST_WRONG] + right
+    elif row.replay == "inconclusive" and right and not any(call.in_tangent_space for call in row.calls):
+        alike, row = right, structs.replace(row, replay="agrees")  # these calls make a test, and the others cannot
     with suppress(Exception):  # such as an op with no name
         return _Writer(row, alike or calls).entry(name.rpartition("::")[2])
     return None

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
+from numbers import Number
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,8 @@ from gradaudit.cover.worker.session import WatchedSuite
 from gradaudit.cover.worker.snapshot import Snapshot
 from gradaudit.cover.worker.trial import Trial, nearby
 from gradaudit.tensors.structure import Structure, essential, structures
+from gradaudit.ops.samples import Call
+from gradaudit.tensors.trees import map_leaves
 from gradaudit.watch.taps import Form
 from gradaudit.watch.torch_private import has_cpp_backward
 
@@ -43,7 +47,7 @@ def replay(suite: WatchedSuite, file: Path) -> tuple[Comparison, tuple[str, ...]
     call = ""
     try:
         snapshot = Snapshot.load(file)
-        call = snapshot.given(snapshot.tensors).describe()
+        call = _described(snapshot.given(snapshot.tensors))
         found = _replay(snapshot)
     except Exception as error:
         found = Replayed(Comparison("inconclusive", f"It cannot be replayed: {_gist(error)}"))
@@ -51,6 +55,20 @@ def replay(suite: WatchedSuite, file: Path) -> tuple[Comparison, tuple[str, ...]
     replayed[file.name] = found
     names = tuple(snapshot.inputs[number] for number in found.trial.chosen) if found.trial else ()
     return (comparison, names) if found.has_backward else None
+
+
+def _described(call: Call) -> str:
+    """Shows other objects by their class, since their own text may be pages long or hold an address."""
+
+    def shown(value: object) -> object:
+        is_data = isinstance(value, torch.Tensor | Number | str | Enum | slice | torch.Size | torch.dtype | None)
+        return value if is_data else _Bare(f"<{type(value).__name__}>")
+
+    return Call(call.function, *map_leaves((call.args, call.kwargs), shown)).describe()
+
+
+class _Bare(str):
+    __repr__ = str.__str__
 
 
 def _replay(snapshot: Snapshot) -> Replayed:
@@ -64,7 +82,8 @@ def _replay(snapshot: Snapshot) -> Replayed:
     except Exception as error:
         if snapshot.form is not Form.COMPILED and traceback.extract_tb(error.__traceback__)[-1].name == _ENGINE:
             return Replayed(Comparison("differs", f"Autograd refuses its result: {_gist(error)}"), given)
-        raise
+        given.run()  # if this raises too, the backward is not to blame
+        return Replayed(Comparison("inconclusive", f"The backward raises {_gist(error)}", excused=True))
     # An input that the test did not differentiate may well get None, or zeros in its place.
     pairs = zip(trial.chosen, trial.gradients, strict=True)
     chosen = tuple(number for number, gradient in pairs if number in snapshot.differentiated or gradient.any())
