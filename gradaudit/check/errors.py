@@ -40,11 +40,12 @@ class Witness:
 class Kind(Enum):
     """What a cause is about."""
 
-    BACKWARD = auto()  # a custom Function is wrong on its own
+    BACKWARD = auto()  # of a custom Function
     DETACH = auto()
     NAN = auto()
     PATTERN = auto()
     CONTEXT = auto()  # the fault shows only for some cotangents, or in what the function leaves behind
+    KINK = auto()
     STATE = auto()
     NOISE = auto()
     SYMMETRY = auto()

@@ -2,9 +2,11 @@
 
 import importlib
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, cast
 from unittest.mock import patch
 
@@ -14,8 +16,10 @@ from torch._vmap_internals import _vmap
 from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.graph import GradientEdge, _engine_run_backward
 from torch.overrides import TorchFunctionMode, has_torch_function
+from torch.utils.checkpoint import CheckpointFunction
 
 _NATIVE_NODES = {kind for kind in vars(torch._C._functions).values() if isinstance(kind, type)}
+_LEAF_NODE = vars(torch._C._functions)["AccumulateGrad"]
 # `torch.autograd.gradcheck` is the function; the module of that name is hidden behind it.
 GRADCHECK = importlib.import_module("torch.autograd.gradcheck")
 CHECKER = "_gradcheck_helper"  # in which both of torch's functions end, and which they look up at each call
@@ -116,7 +120,7 @@ def graph_leaves(outputs: Iterable[Tensor]) -> list[Tensor]:
 
 
 def leaves_among(nodes: Iterable[Any]) -> list[Tensor]:
-    return [node.variable for node in nodes if type(node) is torch._C._functions.AccumulateGrad]
+    return [node.variable for node in nodes if type(node) is _LEAF_NODE]
 
 
 def graph_dtypes(outputs: Iterable[Tensor]) -> set[torch.dtype]:
@@ -145,16 +149,30 @@ def written_backward(function: Any) -> Callable[..., Any]:
     return cast(Callable[..., Any], backward)
 
 
+def name_of(function: type) -> str:
+    """Names a custom Function. One that `torch.library` made goes by its op."""
+    return function.__name__.removeprefix("GeneratedBackwardFor_")
+
+
 @contextmanager
-def seeing_functions(see: Callable[[type, tuple[Any, ...]], None]) -> Iterator[None]:
-    """Shows each call of a custom Function to `see` first, even through an `apply` that was looked up earlier."""
+def wrapping_functions(wrap: Callable[[type, tuple[Any, ...], Callable[[], Any]], Any]) -> Iterator[None]:
+    """Hands each call of a custom Function to `wrap`, even one through an `apply` that was looked up earlier."""
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        see(function, args)
-        return cast(Any, super(_SingleLevelFunction, function)).apply(*args, **kwargs)
+        return wrap(function, args, lambda: cast(Any, super(_SingleLevelFunction, function)).apply(*args, **kwargs))
 
     with patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True):
         yield
+
+
+def checkpointed(function: type, args: tuple[Any, ...]) -> Callable[[], Any] | None:
+    """Gives the plain call behind a reentrant checkpoint, if this is one."""
+    return partial(args[0], *args[2:]) if function is CheckpointFunction else None
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Runs compiled functions as they were written. Where there are none, it spares the compiler's import."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def module_tables(module: torch.nn.Module) -> tuple[Any, Any, Any]:

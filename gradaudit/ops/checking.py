@@ -13,6 +13,8 @@ from gradaudit.ops.samples import CI_SEED, Call, Make
 from gradaudit.ops.torch_errors import lacks_kernel
 from gradaudit.tensors.binding import Binding
 
+Reference = Callable[..., Any] | None
+
 
 class Unchecked(Exception):
     """No sample could be checked in this precision."""
@@ -30,23 +32,33 @@ def check_op(op: OpInfo, check: str, device: str, dtype: str, *, fast: bool, see
     if not calls:
         raise ValueError(f"{op.name} has no samples for {device} and {dtype}, so nothing was checked.")
     if dtype in LOW_DTYPES:
-        return check_low_precision(op.name, calls, check)
+        return check_low_precision(op.name, calls, check, op.reference)
     checker, options = getattr(torch.autograd, CHECKS[check].torch_function), CHECKS[check].torch_options
     nondet_tol = op.cuda_nondet_tol if device == "cuda" else 0.0
     for index, call in enumerate(calls):
         with _naming(op.name, index, call):
-            checker(*_bind(call), fast_mode=fast, nondet_tol=nondet_tol, check_grad_dtypes=True, **options)
+            if op.reference is None:
+                checker(*_bind(call), fast_mode=fast, nondet_tol=nondet_tol, check_grad_dtypes=True, **options)
+            else:
+                check_call(call, check, op.reference)
 
 
-def check_low_precision(name: str, calls: Iterable[Call], check: str) -> None:
+def check_call(call: Call, check: str, reference: Reference = None, **limits: Any) -> None:
+    """Runs `check_grads` in the order and modes that include the check, against the op's reference if it has one."""
+    from gradaudit.check import check_grads
+
+    check_grads(call.function, call.args, call.kwargs, reference=reference, **CHECKS[check].options, **limits)
+
+
+def check_low_precision(name: str, calls: Iterable[Call], check: str, reference: Reference = None) -> None:
     """Checks the samples, passing over those with no kernel in this dtype or no derivative after rounding."""
-    from gradaudit.check import Inconclusive, check_grads
+    from gradaudit.check import Inconclusive
 
     checked, why = 0, "it has no samples"
     for index, call in enumerate(calls):
         try:
             with _naming(name, index, call):
-                check_grads(*call, **CHECKS[check].options)
+                check_call(call, check, reference)
             checked += 1
         except Inconclusive as error:
             why = str(error)

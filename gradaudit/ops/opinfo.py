@@ -54,6 +54,7 @@ class OpInfo:
     samples: Callable[[Make], Iterable[SampleInput]]
     _: KW_ONLY
     op: Callable[..., Any] | None = None
+    reference: Callable[..., Any] | None = None  # a plain implementation, to check against instead of differences
     dtypes: Sequence[torch.dtype] = (torch.float64,)
     checks: Sequence[str] = ("grad", "gradgrad")
     cuda_nondet_tol: float = 0.0  # for backward kernels that add with atomics
@@ -68,6 +69,8 @@ class OpInfo:
         require_known("dtype", [dtype_name(dtype) for dtype in self.dtypes], DOUBLE_DTYPES)
         if not (self.strategy is None or callable(self.strategy)):
             raise TypeError("strategy must be a function of `make`, like samples: strategy=lambda make: ...")
+        if not (self.reference is None or callable(self.reference)):
+            raise TypeError("reference must be a function that takes the same arguments as the op.")
         if not callable(self.function):
             raise ValueError(f"torch.{self.name} is not a function. Give the OpInfo one with op=.")
 

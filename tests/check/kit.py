@@ -1,5 +1,7 @@
 """Inputs and deliberately wrong functions for the checker's tests."""
 
+import re
+
 import torch
 
 from gradaudit import check
@@ -52,6 +54,11 @@ def unmaterialized(forward, backward, jvp=None):
     Op.backward = staticmethod(lambda ctx, *cotangents: backward(*cotangents))
     Op.jvp = staticmethod(lambda ctx, *tangents: jvp(*tangents))
     return Op.apply
+
+
+def shown(error):
+    """Its message, with each file's folder and line left out."""
+    return re.sub(r"\S*/(\w+\.py):\d+", r"\1", str(error))
 
 
 class Counted:

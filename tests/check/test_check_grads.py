@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradaudit.check import GradientMismatch, Inconclusive, check_grads
-from tests.check.kit import C128, F64, custom, rnd, spoil, val
+from tests.check.kit import C128, F64, custom, rnd, shown, spoil, val
 
 BOTH = ("rev", "fwd")
 
@@ -33,8 +33,8 @@ def test_report_reads_well():
         str(report),
         """\
 Checked output with respect to args[0] (seed 7)
-  rev: probe, 10 calls, against float64
-  rev over rev: probe, 9 calls, against float64""",
+  rev: probe, 15 calls, against float64; each entry to atol 1e-05, rtol 0.001; scale to 0.0045% in the given dtypes
+  rev over rev: probe, 14 calls, against float64; each entry to atol 1e-05, rtol 0.001; scale to 0.0048% in the given dtypes""",
     )
 
 
@@ -58,13 +58,15 @@ def test_fault_in_one_nesting_is_named(modes):
 def test_failure_names_nested_tensors_and_the_seed():
     error = mismatch(lambda d: [d["a"][0], spoil(torch.conj)(d["a"][1])], [{"a": [rnd(2), rnd(1, dtype=C128)]}], seed=5)
     assert_expected_inline(
-        str(error),
+        shown(error),
         """\
 Jacobian mismatch for output[1] with respect to args[0]['a'][1].
   output:     output[1] at [0], imag part
   input:      args[0]['a'][1] at [0], imag part
   analytic:   -1
   numeric:    1  (atol 1e-05, rtol 0.001)
+  The backward of Op is to blame, at kit.py, called at test_check_grads.py.
+  Pattern: a conjugate is missing, or one too many.
   derivative: rev (order 1), seed 5""",
     )
     assert error.seed == 5

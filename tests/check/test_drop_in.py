@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gradaudit import check
 from gradaudit.check import GradientMismatch, Place, gradcheck, gradgradcheck
-from tests.check.kit import C128, F64, Counted, agreed, custom, rnd, spoil, val
+from tests.check.kit import C128, F64, Counted, agreed, custom, rnd, shown, spoil, val
 
 
 @pytest.mark.parametrize("name", ["gradcheck", "gradgradcheck"])
@@ -54,13 +54,14 @@ def test_failure_names_its_witness():
     with pytest.raises(GradientMismatch) as caught:
         gradcheck(lambda n, x: (x > n, spoil(halve_one)(x).T), (1, torch.ones(30, 40, dtype=F64).requires_grad_()))
     assert_expected_inline(
-        str(caught.value),
+        shown(caught.value),
         """\
 Jacobian mismatch for output 1 with respect to input 1.
   output:     output 1 at [7, 20]
   input:      input 1 at [20, 7]
   analytic:   0.5
   numeric:    1  (atol 1e-05, rtol 0.001)
+  The backward of Op is to blame, at kit.py, called at test_drop_in.py.
   derivative: rev (order 1), seed 167615159""",
     )
     copy = pickle.loads(pickle.dumps(caught.value))

@@ -56,7 +56,7 @@ def test_kernel_without_float64(dtype):
 def test_zero_gradient_does_not_hide_under_a_coarse_tolerance(dtype, mode):
     x = (rnd(20) / 4).detach().to(dtype).requires_grad_()
     assert check_grads(only_in(dtype, lambda x: x.sin() / 2048), [x], modes=[mode])
-    with pytest.raises(Inconclusive, match="too small to judge"):
+    with pytest.raises(GradientMismatch, match="all zeros"):
         check_grads(only_in(dtype, lambda x: spoil(lambda g: g * 0)(x).sin() / 2048), [x], modes=[mode])
 
 

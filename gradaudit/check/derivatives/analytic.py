@@ -11,6 +11,8 @@ from gradaudit.check.differences.layout import Layout
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import Problem
 
+_MOST_KEPT = 16  # products
+
 
 def gaps(expected: Tensor, found: Tensor) -> Tensor:
     """Gives their distances, with the error that a huge sum could have swallowed. NaN counts as infinite."""
@@ -45,6 +47,7 @@ class Analytic(ABC):
         self.problem = problem
         self.source = source
         self.target = target
+        self._products: dict[int, tuple[Tensor, Tensor]] = {}  # by the identity of the weights, which are held
 
     @abstractmethod
     def apply(self, weights: Tensor, span: range) -> Tensor:
@@ -81,6 +84,26 @@ class Analytic(ABC):
     @abstractmethod
     def cost(self, columns: int, rows: int) -> int:
         """Counts the calls that it takes to compare all the entries of so many columns and rows."""
+
+    @abstractmethod
+    def terms(self, cotangent: Tensor, direction: Tensor) -> Tensor:
+        """Gives terms that add up to `cotangent @ jacobian @ direction`."""
+
+    @abstractmethod
+    def gradient(self, cotangent: Tensor) -> Tensor:
+        """Gives `cotangent @ jacobian`, or zeros if there is no cheap way to it."""
+
+    @abstractmethod
+    def at(self, position: Tensor) -> "Analytic":
+        """Gives the same derivative at other inputs."""
+
+    def product(self, weights: Tensor, known: Tensor | None = None) -> Tensor:
+        """Evaluates the map, unless it has lately met this very tensor or the result is `known`."""
+        if id(weights) not in self._products:
+            if len(self._products) >= _MOST_KEPT:
+                del self._products[next(iter(self._products))]
+            self._products[id(weights)] = weights, self.apply(weights, self.source.whole) if known is None else known
+        return self._products[id(weights)][1]
 
     def line(self, coordinate: int) -> Tensor:
         """Gives one row of the Jacobian in reverse mode, one column in forward mode."""

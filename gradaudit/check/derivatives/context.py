@@ -5,6 +5,8 @@ A few passes each vary several of these at once. Only if they disagree is each t
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +17,8 @@ from gradaudit.check.derivatives import handwritten
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.reverse import Reverse
 from gradaudit.check.differences.layout import largest
-from gradaudit.check.differences.problem import cancellation
+from gradaudit.check.differences.passes import Passes, autocast_devices
+from gradaudit.check.differences.problem import Problem, cancellation
 from gradaudit.check.errors import Cause, GradientMismatch, Kind, with_causes
 from gradaudit.check.state import changed
 from gradaudit.tensors.strides import Arrangement, arranged
@@ -39,10 +42,19 @@ class Context:
     def __init__(self, analytic: Analytic) -> None:
         """Takes the first pass, on contiguous random weights. Raises if that writes to them."""
         self._analytic, self._problem, self._source = analytic, analytic.problem, analytic.source
-        self._watch = handwritten.Watch()
+        self._watch, self._other_watch = handwritten.Watch(), handwritten.Watch()
         self.notes: list[str] = []
-        weights = self._rounded(self._problem.draws.weights(self._source.size))
-        self.first = Trial(weights, self._send_apart(weights))
+        weights = self._source.rounded(self._problem.draws.weights(self._source.size))
+        self.first = Trial(weights, analytic.product(weights, self._send_first(weights)))
+        # Equal weights add up where random ones cancel, and float16 has little room for that.
+        self.constant = torch.full_like(weights, 1 / _HALF_RANGE if torch.float16 in self._problem.point.dtypes else 1)
+
+    @cached_property
+    def sparse(self) -> Tensor:
+        """Gives weights that leave most tiles empty: on each tensor's corners, and on its tail."""
+        marks = self._source.tails()
+        marks[handwritten.corners(self._source)] = 1
+        return marks.mul_(self.first.weights).mul_(4)
 
     @cached_property
     def is_handwritten(self) -> bool:
@@ -55,25 +67,30 @@ class Context:
         """
         if not self.first.result.isfinite().all():
             return
-        parts = [(torch.ones_like(self.first.weights), Arrangement.EXPANDED)]
+        trials = [self.first, Trial(self.constant, self._send(self.constant, Arrangement.EXPANDED))]
         small = large = 1.0
         if self.is_handwritten:
-            parts.append((self._sparse(), Arrangement.SLICED))
-            small, large = self._scales()
-        trials = [self.first, *(Trial(weights, self._send(weights, how)) for weights, how in parts)]
-        total = self._rounded(torch.stack([trial.weights for trial in trials]).sum(0))
-        sent = [*parts, (-large * total, Arrangement.PERMUTED)]
-        agrees = self._agrees(self._send(*sent[-1]) / -large, trials)
-        if agrees and small != 1:
-            sent.append((small * self.first.weights, Arrangement.SPACED))
-            agrees = self._agrees(self._send(*sent[-1]) / small, [self.first])
-        if not agrees:
+            small, large = self.scales(trials)
+            trials.append(
+                Trial(self.sparse, self._send(small * self.sparse, Arrangement.SLICED, self._other_watch) / small)
+            )
+        total = self._source.rounded(torch.stack([trial.weights for trial in trials]).sum(0))
+        if self._agrees(self._send(-large * total, Arrangement.PERMUTED) / -large, trials):
+            for trial in trials:
+                self._analytic.product(*trial)
+        else:
             self._check_repeatable()
-            self._check_layouts([weights for weights, _ in parts])
-            self._check_linear([weights for weights, _ in parts], (-1.0, large, small), is_meant)
-        if singles and self._watch.readings:
+            self._check_layouts()
+            self._check_linear([trial.weights for trial in trials[1:]], (-1.0, large, small), is_meant)
+        if singles and self._other_watch.readings and self._reads_cotangent():
             places = sorted({*handwritten.corners(self._source), *handwritten.walk(self._source)})
             self._check_linear([8 * self._source.unit(place) for place in places], (), is_meant)
+
+    def _reads_cotangent(self) -> bool:
+        """Whether the backward had other things to branch on when its cotangent was sparse."""
+        passes = len(self._live)  # the first cotangent was sent output by output
+        self._other_watch.readings *= passes
+        return not self._watch.read_the_same(self._other_watch)
 
     def _check_repeatable(self) -> None:
         again = self._send(self.first.weights)
@@ -83,8 +100,8 @@ class Context:
                 "Does the backward write to a tensor that the forward saved, or read memory that it has not set?",
             )
 
-    def _check_layouts(self, parts: list[Tensor]) -> None:
-        constant = Trial(parts[0], self._send(parts[0]))
+    def _check_layouts(self) -> None:
+        constant = Trial(self.constant, self._send(self.constant))
         for how in Arrangement:
             trial = constant if how is Arrangement.EXPANDED else self.first
             if not self._agrees(self._send(trial.weights, how), [trial], measured=True):
@@ -115,7 +132,7 @@ class Context:
         """Gives trials whose results, divided by a scale, must be the sum of others'."""
         first = self.first
         for part in parts:
-            total = self._rounded(first.weights + part)
+            total = self._source.rounded(first.weights + part)
             yield "adding two", 1.0, Trial(total, self._send(total)), [first, Trial(part, self._send(part))]
         for scale in scales:
             if scale != 1:
@@ -143,10 +160,10 @@ class Context:
     @cached_property
     def _rounding(self) -> Tensor:
         """Measures it, since a kernel may work in a shorter format than it shows, and terms may cancel."""
-        nudged = self._send(self._rounded(self.first.weights * _NUDGE)) / _NUDGE
+        nudged = self._send(self._source.rounded(self.first.weights * _NUDGE)) / _NUDGE
         return (nudged - self.first.result).nan_to_num_(0, 0, 0)
 
-    def _scales(self) -> tuple[float, float]:
+    def scales(self, trials: list[Trial]) -> tuple[float, float]:
         """Gives a small and a large one at which the formats in use can still hold the result."""
         formats = [torch.finfo(dtype) for dtype in self._problem.point.dtypes if dtype.is_floating_point]
         formats.append(torch.finfo(torch.float32))
@@ -155,21 +172,28 @@ class Context:
         spans = filter(None, self._analytic.target.spans)
         sizes = [size for span in spans if (size := largest(self.first.result[span.start : span.stop]).item())] or [1]
         small = max(small, 2.0 ** math.ceil(math.log2(least * _HEADROOM) - math.log2(min(sizes))))
+        sizes += [size for trial in trials if 0 < (size := largest(trial.result).item()) < math.inf]
         large = min(large, 2.0 ** math.floor(math.log2(most / _HEADROOM) - math.log2(max(sizes))))
         return min(small, 1.0), max(large, 1.0)
 
-    def _sparse(self) -> Tensor:
-        """Gives weights that leave most tiles empty: on each tensor's corners, and at the end of each of its rows."""
-        source = self._source
-        weights = source.zeros()
-        for tensor, span, width in zip(source.tensors, source.spans, source.widths, strict=True):
-            if span and tensor.dim() > 1:
-                weights[span.start : span.stop].view(-1, tensor.shape[-1] * width)[:, -1] = 4
-        weights[handwritten.corners(source)] = -4
-        return weights
+    def _send_first(self, weights: Tensor) -> Tensor:
+        try:
+            return self._send_apart(weights)
+        except RuntimeError as error:
+            if isinstance(error, GradientMismatch) or not self._works_under_autocast(weights):
+                raise
+            raise self._fault(
+                f"The backward raises outside autocast, where training runs it: {error}",
+                "Decorate it with torch.amp.custom_bwd, or cast the tensors that it uses.",
+            ) from error
 
-    def _rounded(self, weights: Tensor) -> Tensor:
-        return self._source.flatten(self._source.split(weights))
+    def _works_under_autocast(self, weights: Tensor) -> bool:
+        if autocast_devices() and isinstance(self._analytic, Reverse):
+            with suppress(RuntimeError):
+                inside = Problem(replace(self._problem.point.again(), passes=Passes()), self._problem.options)
+                Reverse(inside).product(weights)
+                return True
+        return False
 
     def _send_apart(self, weights: Tensor) -> Tensor:
         """Runs a pass for each output with the others undefined, and sees that it leaves its cotangent alone."""
@@ -187,15 +211,20 @@ class Context:
                 )
         return total
 
-    def _send(self, weights: Tensor, how: Arrangement = Arrangement.CONTIGUOUS) -> Tensor:
+    def _send(
+        self, weights: Tensor, how: Arrangement = Arrangement.CONTIGUOUS, watch: handwritten.Watch | None = None
+    ) -> Tensor:
         analytic = self._analytic
         if not isinstance(analytic, Reverse) or not self._live or how is Arrangement.CONTIGUOUS:
             return analytic.apply(weights, self._source.whole)
         cotangents = {index: arranged(self._source.piece(weights, index, copy=False), how) for index in self._live}
         try:
-            return analytic.send(cotangents)
+            return analytic.send(cotangents, watch)
         except (RuntimeError, AssertionError, ValueError) as error:
-            analytic.apply(weights, self._source.whole)  # if this raises too, the layout is not to blame
+            try:
+                analytic.send({index: cotangent.contiguous() for index, cotangent in cotangents.items()})
+            except RuntimeError:  # the layout is not to blame
+                return analytic.apply(weights, self._source.whole)
             raise self._layout_fault(how, f"raises {type(error).__name__}") from error
 
     @cached_property
@@ -219,5 +248,4 @@ def iterates(analytic: Analytic, weights: Tensor) -> bool:
     watches = handwritten.Watch(), handwritten.Watch()
     for watch, scale in zip(watches, (1 / _HALF_RANGE**2, _HALF_RANGE), strict=True):
         analytic.apply(scale * weights, analytic.source.whole, watch)
-    few, many = (sum(type(reading) in (bool, float) for reading in watch.readings) for watch in watches)
-    return many >= few + 2
+    return len(watches[1].tests) >= len(watches[0].tests) + 2

@@ -13,7 +13,6 @@ from gradaudit.check.derivatives.reverse import Reverse
 from gradaudit.check.differences.problem import Function, Problem
 
 _TILE = 2**18
-_MOST_KEPT = 16  # products
 
 
 def jvp(
@@ -32,8 +31,7 @@ class Forward(Analytic):
         super().__init__(problem, problem.columns, problem.rows)
         self._inputs = [x.detach() for x in problem.point.inputs] if detach else problem.point.inputs
         self._nested = problem.options.modes.count("fwd") > 1
-        self._products: dict[int, tuple[Tensor, Tensor]] = {}  # by the identity of a direction, which is held
-        self._reverse: Reverse | None = None
+        self._reverse = Reverse(problem)
 
     def apply(self, weights: Tensor, span: range) -> Tensor:
         point, options = self.problem.point, self.problem.options
@@ -51,12 +49,16 @@ class Forward(Analytic):
     def begin(self) -> None:
         """Does nothing, since each pass has its own forward."""
 
-    def product(self, direction: Tensor) -> Tensor:
-        if id(direction) not in self._products:
-            if len(self._products) >= _MOST_KEPT:
-                del self._products[next(iter(self._products))]
-            self._products[id(direction)] = direction, self.apply(direction, self.source.whole)
-        return self._products[id(direction)][1]
+    def at(self, position: Tensor) -> Analytic:
+        return Forward(self.problem.at(position))
+
+    def terms(self, cotangent: Tensor, direction: Tensor) -> Tensor:
+        return cotangent * self.product(direction)
+
+    def gradient(self, cotangent: Tensor) -> Tensor:
+        with suppress(Exception):  # whatever a Function without a backward raises
+            return self._reverse.product(cotangent)
+        return self.source.zeros()
 
     def project(self, rows: Tensor | None = None) -> Projection:
         return _Tangents(self, rows)
@@ -70,7 +72,6 @@ class Forward(Analytic):
     def rows(self, rows: Tensor) -> Tensor:
         """Asks reverse mode, if there is one. `products` holds that guess against the slopes too."""
         with suppress(Exception):  # whatever a Function without a backward raises
-            self._reverse = self._reverse or Reverse(self.problem)
             self._reverse.begin()
             return self._reverse.rows(rows)
         return self.source.zeros(len(rows), self.source.size)

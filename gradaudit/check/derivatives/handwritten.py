@@ -14,6 +14,7 @@ from gradaudit.check.differences.layout import Layout
 from gradaudit.check.torch_private import graph_nodes, is_native
 
 _LONGEST_WALK = 128  # elements, over all tensors
+_READS = {"item", "tolist", "__bool__", "__float__", "is_nonzero", "equal", "allclose"}  # values, and not metadata
 
 
 def in_graph(outputs: Iterable[Tensor]) -> bool:
@@ -34,9 +35,14 @@ class Watch(TorchFunctionMode):
         if not torch.compiler.is_compiling():
             self.saw_python = True
             for value in result if isinstance(result, tuple) else (result,):
-                if type(value) in (bool, float) or _is_discrete(value):
+                if (type(value) in (bool, float) and func.__name__ in _READS) or _is_discrete(value):
                     self.readings.append(value)
         return result
+
+    @property
+    def tests(self) -> list[float]:
+        """Lists the single values that were read, as a loop's condition reads one each time round."""
+        return [reading for reading in self.readings if not isinstance(reading, Tensor)]
 
     def read_the_same(self, other: "Watch") -> bool:
         return len(self.readings) == len(other.readings) and all(map(_equal, self.readings, other.readings))

@@ -67,6 +67,15 @@ class Reverse(Analytic):
             total.add_(self.apply(weights, other, watch))
         return total
 
+    def at(self, position: Tensor) -> Analytic:
+        return Reverse(self.problem.at(position))
+
+    def terms(self, cotangent: Tensor, direction: Tensor) -> Tensor:
+        return self.product(cotangent) * direction
+
+    def gradient(self, cotangent: Tensor) -> Tensor:
+        return self.product(cotangent)
+
     def project(self, rows: Tensor | None = None) -> Projection:
         if rows is None:
             return self._whole

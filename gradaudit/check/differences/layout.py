@@ -4,16 +4,22 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from math import prod
+from math import prod, sqrt
 
 import torch
 from torch import Tensor
 
 from gradaudit.check.errors import Place
 
+_ARM = 8  # elements of a tail, along each axis
+
 
 def dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.layout is torch.strided else tensor.to_dense()
+
+
+def part(vector: Tensor, span: range) -> Tensor:
+    return vector[span.start : span.stop]
 
 
 def restrict(vector: Tensor, span: range) -> Tensor:
@@ -42,6 +48,10 @@ def descend(indices: Tensor, score: Callable[[Tensor], Tensor]) -> int:
 def largest(values: Tensor) -> Tensor:
     """Gives the largest magnitude along the last dimension; NaN if there is one."""
     return values.abs().amax(-1)
+
+
+def rms(values: Tensor) -> float:
+    return float(values.norm()) / sqrt(max(len(values), 1))
 
 
 def typical(sizes: Tensor) -> float:
@@ -130,6 +140,10 @@ class Layout:
     def split(self, vector: Tensor) -> list[Tensor]:
         return [self.piece(vector, index) for index in range(len(self.spans))]
 
+    def rounded(self, vector: Tensor) -> Tensor:
+        """Gives the nearest vector that the tensors' formats can hold."""
+        return self.flatten(self.split(vector))
+
     def touched(self, span: range) -> list[int]:
         """Lists the tensors with a coordinate in the span."""
         if not span:
@@ -155,6 +169,21 @@ class Layout:
 
     def indices(self, span: range) -> Tensor:
         return torch.arange(span.start, span.stop, device=self.device)
+
+    def coordinate(self, place: Place) -> int:
+        owner = self.names.index(place.name)
+        strides = _contiguous(tuple(self.tensors[owner].shape))[1]
+        element = sum(position * stride for position, stride in zip(place.index, strides, strict=True))
+        return self.spans[owner][element * self.widths[owner] + (place.part == "imag")]
+
+    def tails(self) -> Tensor:
+        """Marks each tensor's last element, and those just before it along each axis. Half lie in any last tile."""
+        marks = self.zeros()
+        for index, tensor in enumerate(self.tensors):
+            for axis in range(tensor.dim() if tensor.numel() else 0):
+                arm = tuple(slice(-_ARM, None) if other == axis else -1 for other in range(tensor.dim()))
+                self._share(marks, index)[arm] = 1
+        return marks
 
     def place(self, coordinate: int) -> Place:
         owner = self.owner(coordinate)

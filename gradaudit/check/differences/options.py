@@ -19,12 +19,31 @@ class Precision:
     ratio: int  # between one step of a ladder and the next
     margin: int  # rounding errors that a gap must exceed to count as more than rounding
     drift: float  # how far a derivative may lie from its float64 counterpart, relative to its size
+    stride: float  # the step of a `Line`, relative to the size of its inputs
+    slack: float  # how far a sum of many entries may be off, since a derivative's roundings can lean one way
 
 
-DOUBLE = Precision(unit=2**-52, step=2**-19, atol=1e-5, rtol=1e-3, widest=2**-4, ratio=4, margin=1024, drift=1e-12)
-SINGLE = Precision(unit=2**-23, step=2**-8, atol=1e-3, rtol=1e-2, widest=2**-2, ratio=2, margin=8, drift=1e-4)
-HALF = Precision(unit=2**-10, step=2**-4, atol=3e-2, rtol=3e-2, widest=1.0, ratio=2, margin=2, drift=8e-3)
-BFLOAT = Precision(unit=2**-7, step=2**-3, atol=1.5e-1, rtol=1e-1, widest=1.0, ratio=2, margin=1, drift=4e-2)
+DOUBLE = Precision(
+    unit=2**-52,
+    step=2**-19,
+    atol=1e-5,
+    rtol=1e-3,
+    widest=2**-4,
+    ratio=4,
+    margin=1024,
+    drift=1e-12,
+    stride=2**-19,
+    slack=1e-6,
+)
+SINGLE = Precision(
+    unit=2**-23, step=2**-8, atol=1e-3, rtol=1e-2, widest=2**-2, ratio=2, margin=8, drift=1e-4, stride=2**-7, slack=1e-2
+)
+HALF = Precision(
+    unit=2**-10, step=2**-4, atol=3e-2, rtol=3e-2, widest=1.0, ratio=2, margin=2, drift=8e-3, stride=2**-5, slack=1e-2
+)
+BFLOAT = Precision(
+    unit=2**-7, step=2**-3, atol=1.5e-1, rtol=1e-1, widest=1.0, ratio=2, margin=1, drift=4e-2, stride=2**-3, slack=1e-2
+)
 
 _PRECISIONS = {
     torch.float64: DOUBLE,

@@ -14,9 +14,9 @@ from torch.overrides import TorchFunctionMode
 
 from gradaudit.check.differences import domain
 from gradaudit.check.differences.draws import Draws, home_of
-from gradaudit.check.differences.layout import Layout, largest
+from gradaudit.check.differences.layout import Layout, largest, part
 from gradaudit.check.differences.movers import mover_for
-from gradaudit.check.differences.options import HALF, SINGLE, CheckOptions, Precision, precision_of_dtypes
+from gradaudit.check.differences.options import HALF, SINGLE, CheckOptions, Precision, coarsest, precision_of_dtypes
 from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots
 from gradaudit.check.torch_private import graph_dtypes
 from gradaudit.tensors.strides import copy_with_strides
@@ -89,6 +89,11 @@ class Problem:
         self._started = time.perf_counter()
 
     @cached_property
+    def precision(self) -> Precision:
+        """Gives the coarsest that the function is known to work in."""
+        return coarsest(self.options.precision, self.point.working_precision)
+
+    @cached_property
     def position(self) -> Tensor:
         return self.columns.flatten(self.point.inputs)
 
@@ -154,30 +159,25 @@ class Problem:
         return Rung(slope, ahead.add_(behind).sub_(self.value, alpha=2).div_(2 * step))
 
     def visit(self, shift: Tensor, span: range) -> tuple[Tensor, Tensor]:
-        """Gives the shift of the span that is left after rounding, and the outputs there; NaN if it is refused."""
+        """Shifts the span. Gives the shift that is left after rounding, and the outputs there; NaN if it is refused."""
         self.count_call()
-        touched = self.columns.touched(span)
+        touched, moved = self.columns.touched(span), self.columns.zeros()
         try:
             for index in touched:
                 self._movers[index].shift(self.columns.piece(shift, index, copy=False), 1)
-            moved = torch.cat([self.columns.coordinates(self.point.inputs[index]) for index in touched])
-            try:
-                outputs = self._evaluate()
-            except Exception:  # whatever a function raises outside its domain
-                outputs = torch.full_like(self.value, torch.nan)
+                own = self.columns.spans[index]
+                part(moved, own).copy_(self.columns.coordinates(self.point.inputs[index]) - part(self.position, own))
+            outputs = self._evaluate()
+        except Exception:  # whatever a function raises outside its domain
+            outputs = torch.full_like(self.value, torch.nan)
         finally:
             for index in touched:
                 self._movers[index].reset()
-        return moved.sub_(self.position[span.start : span.stop]), outputs
+        return moved, outputs
 
-    def nearby(self, direction: Tensor, roundings: float, like: "Problem | None" = None) -> "Problem":
-        """Poses it again where the inputs differ by about so many roundings, in the formats of `like` or its own."""
-        like = like or self
-        move = self.position * direction * (roundings * like.point.working_precision.unit)
-        # A probability must stay one: on a GPU, a kernel's refusal is fatal.
-        leaves = (self.position.abs() <= 1) & ((self.position + move).abs() > 1)
-        moved = like.columns.flatten(like.columns.split(self.position + move.where(~leaves, -move)))
-        pairs = zip(self.columns.split(moved), self.point.inputs, strict=True)
+    def at(self, position: Tensor) -> "Problem":
+        """Poses it again at other inputs."""
+        pairs = zip(self.columns.split(position), self.point.inputs, strict=True)
         inputs = tuple(copy_with_strides(values, tensor).requires_grad_() for values, tensor in pairs)
         self.count_call()
         return Problem(self.point.again(inputs=inputs), self.options)

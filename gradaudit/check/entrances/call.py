@@ -24,7 +24,7 @@ from gradaudit.tensors.binding import Binding
 from gradaudit.tensors.strides import copy_with_strides, is_plain
 
 
-def widened(tensor: Tensor) -> Tensor:
+def _widened(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         return tensor.to(torch.complex128)
     return tensor.double() if tensor.is_floating_point() else tensor
@@ -33,7 +33,6 @@ def widened(tensor: Tensor) -> Tensor:
 class Evaluation(NamedTuple):
     point: Point
     overwritten: list[str]  # the inputs that the function changed without telling autograd
-    unreached: list[str]  # those that its graph does not hold
 
 
 class PureCall:
@@ -47,6 +46,7 @@ class PureCall:
         reference: Callable[..., Any] | None = None,
     ) -> None:
         self._fn, self._reference = fn, reference
+        self.has_reference = reference is not None
         given = tuple(args), dict(kwargs)
         self._binding = Binding.nested(given, chosen=lambda _: True)
         names = [("args", "kwargs")[int(path[1])] + path[3:] for path in trees.paths(given)]
@@ -67,7 +67,7 @@ class PureCall:
         }
         if not self._names:
             raise ValueError("No tensor in args, kwargs or the module's parameters requires grad.")
-        self._reference_slots = slots_in([("self", owner_of(reference))]) if reference else []
+        self._reference_slots = slots_in([("self", owner_of(reference))]) if self.has_reference else []
         self._twins = self._pair_with_reference()
         self._strangers: dict[int, Tensor] = {}
         self._scene: Scene = nullcontext
@@ -77,11 +77,11 @@ class PureCall:
     def evaluate(self, *, double: bool = False, reference: bool = False) -> Evaluation:
         """Calls the function or its reference, in the given dtypes or in float64."""
         fn, slots, originals = self._fn, self._slots, self._originals
-        if reference and self._reference:
+        if reference and self._reference is not None:
             fn, slots = self._reference, slots + self._reference_slots
             own = (tensor for slot in self._reference_slots for _, tensor in slot.named())
             originals = {id(tensor): tensor for tensor in own if id(tensor) not in self._twins} | originals
-        tensors = {key: widened(_detached(t)) if double else _detached(t) for key, t in originals.items()}
+        tensors = {key: _widened(_detached(t)) if double else _detached(t) for key, t in originals.items()}
         sources = (stored_values(t) if is_sparse(t) else dense(t) for t in (tensors[key] for key in self._names))
         inputs = tuple(copy_with_strides(source).detach().requires_grad_() for source in sources)
 
@@ -103,10 +103,9 @@ class PureCall:
             if is_plain(first[key]) and first[key].grad_fn is history and changed(first[key], tensor)
         ]
         reached = self._leaves_behind(outputs, "reference" if reference else "fn")
-        unreached = [name for name, tensor in zip(names, inputs, strict=True) if reached.pop(id(tensor), None) is None]
         if not (double or reference):
-            self._strangers |= reached
-        return Evaluation(Point(function, inputs, outputs, names, list(named), passes), overwritten, unreached)
+            self._strangers |= {key: leaf for key, leaf in reached.items() if key not in set(map(id, inputs))}
+        return Evaluation(Point(function, inputs, outputs, names, list(named), passes), overwritten)
 
     def unchecked(self) -> tuple[str, ...]:
         """Names the other tensors that require grad and feed the outputs."""
@@ -123,7 +122,7 @@ class PureCall:
             return trees.named_results(fn(*args, **kwargs), "output")
 
     def _pair_with_reference(self) -> dict[int, int]:
-        """Finds the function's tensor for each that only the reference holds: that of the same name, or an equal one."""
+        """Finds the function's tensor for each that only the reference holds: of the same name, or else equal."""
         ours = {_bare(name): tensor for slot in self._slots for name, tensor in slot.named()}
         theirs = {_bare(name): tensor for slot in self._reference_slots for name, tensor in slot.named()}
         spare = [tensor for name, tensor in ours.items() if name not in theirs and tensor.requires_grad]

@@ -47,5 +47,6 @@ def derive(point: Point, mode: Mode, weights: Sequence[Tensor], *, nested: bool)
     else:
         function, outputs = forward, [f"the tangent of {name}" for name in point.output_names]
         extra = [f"the direction of {name}" for name in point.input_names]
-    inputs = (*point.inputs, *(weight.detach().requires_grad_() for weight in weights))
+    pairs = zip(weights, weighted_by(point, mode), strict=True)
+    inputs = (*point.inputs, *(weight.detach().to(like.dtype).requires_grad_() for weight, like in pairs))
     return replace(point, input_names=[*point.input_names, *extra], output_names=outputs).again(function, inputs)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.check import notices
+from gradaudit.check.causes.explain import explained_entry
 from gradaudit.check.derivatives import side_checks
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.forward import Forward
@@ -18,7 +19,7 @@ from gradaudit.check.differences.options import CheckOptions, precision_of
 from gradaudit.check.differences.problem import OutOfCalls, Point, Problem, Tensors
 from gradaudit.check.differences.sparse import is_sparse
 from gradaudit.check.entrances.arguments import as_tuple, differentiable, outputs_of
-from gradaudit.check.errors import Mode
+from gradaudit.check.errors import GradientMismatch, Mode
 from gradaudit.check.judges.doubting import FastModeJudge, Unsettled
 from gradaudit.check.judges.full_mode import FullModeJudge
 from gradaudit.check.methods.engine import check_jacobian, largest_hidden_error
@@ -36,6 +37,7 @@ class _Checks:
     batched: bool
     batched_forward: bool = False
     fast_mode: bool
+    explain: bool  # whether anyone will read the message
 
 
 def gradcheck(
@@ -70,6 +72,7 @@ def gradcheck(
         undefined=check_undefined_grad,
         batched=check_batched_grad,
         batched_forward=check_batched_forward_grad,
+        explain=raise_exception,
         fast_mode=fast_mode,
     )
     arguments = as_tuple(inputs)
@@ -118,6 +121,7 @@ def gradgradcheck(
         forward=check_fwd_over_rev,
         undefined=check_undefined_grad,
         batched=check_batched_grad,
+        explain=raise_exception,
         fast_mode=fast_mode,
     )
     arguments, given = as_tuple(inputs), () if grad_outputs is None else as_tuple(grad_outputs)
@@ -184,7 +188,7 @@ def _run(point: Point, constant: bool, options: CheckOptions, checks: _Checks) -
         if problem.rows.size and problem.columns.size:
             reverse = Reverse(problem)
             reverse.check_repeatable()  # before another forward can overwrite state that the backward reads
-            weak += _check_jacobian(reverse, checks.fast_mode)
+            weak += _check_jacobian(reverse, checks)
         if checks.batched:
             side_checks.check_batched_cotangents(problem)
         side_checks.check_zero_cotangents(problem, undefined=checks.undefined, kinds=True)
@@ -193,7 +197,7 @@ def _run(point: Point, constant: bool, options: CheckOptions, checks: _Checks) -
             raise ValueError("Forward mode does not take MKLDNN inputs. Pass dense ones.")
         problem = pose("fwd")
         if problem.rows.size and problem.columns.size and not constant:
-            weak += _check_jacobian(Forward(problem, detach=True), checks.fast_mode)
+            weak += _check_jacobian(Forward(problem, detach=True), checks)
         if checks.undefined:
             side_checks.check_undefined_tangents(problem)
         if checks.batched_forward:
@@ -202,14 +206,16 @@ def _run(point: Point, constant: bool, options: CheckOptions, checks: _Checks) -
         notices.tell(weakest)
 
 
-def _check_jacobian(analytic: Analytic, fast_mode: bool) -> list[WeakPass]:
+def _check_jacobian(analytic: Analytic, checks: _Checks) -> list[WeakPass]:
     """Raises for a wrong Jacobian. In fast mode, one that cannot be settled cheaply gets torch's own verdict."""
     problem, options = analytic.problem, analytic.problem.options
-    judge = FastModeJudge(problem) if fast_mode else FullModeJudge(problem)
+    judge = FastModeJudge(problem) if checks.fast_mode else FullModeJudge(problem)
     try:
         with problem.allowing(judge.spare_calls):
             check_jacobian(analytic, judge)
         return []
+    except GradientMismatch as error:
+        raise (explained_entry(error, analytic) if checks.explain else error) from None
     except Unsettled as unsettled:
         why = str(unsettled)
     except OutOfCalls:
@@ -217,7 +223,10 @@ def _check_jacobian(analytic: Analytic, fast_mode: bool) -> list[WeakPass]:
     tolerances = {"eps": options.eps, "atol": options.atol, "rtol": options.rtol, "nondet_tol": options.nondet_tol}
     forward = options.modes[-1] == "fwd"
     if not fast_mode_passes(problem.point.function, problem.point.inputs, forward, masked=options.masked, **tolerances):
-        raise options.mismatch(f"Jacobian mismatch in torch's fast mode. No single entry can be blamed, since {why}.")
+        failure = options.mismatch(
+            f"Jacobian mismatch in torch's fast mode. No single entry can be blamed, since {why}."
+        )
+        raise explained_entry(failure, analytic) if checks.explain else failure
     return [WeakPass(why, largest_hidden_error(analytic))]
 
 

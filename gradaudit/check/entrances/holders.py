@@ -47,7 +47,7 @@ def exchanged(slots: Sequence[Slot], values: Sequence[Any]) -> Iterator[None]:
             slot.put(slot.value)
 
 
-def owner_of(fn: Callable[..., Any]) -> object:
+def owner_of(fn: object) -> object:
     """Gives the object behind a callable: itself, or what a method is bound to, through any wrappers."""
     if isinstance(fn, Module):
         return fn

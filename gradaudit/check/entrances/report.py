@@ -1,5 +1,6 @@
 """What a passed `check_grads` returns."""
 
+import math
 from dataclasses import dataclass
 
 from gradaudit.check.errors import Mode, describe
@@ -13,9 +14,25 @@ class Derivative:
     modes: tuple[Mode, ...]  # in the order applied
     method: Method  # the costliest one that was needed
     calls: int  # of the function and its derivative
-    atol: float
+    atol: float  # infinite where single entries were not judged
     rtol: float
     widened: bool  # checked in float64, and then compared with that in the given dtypes
+    resolution: float | None = None  # the least error of scale that would have shown in the given dtypes
+
+    @property
+    def strictness(self) -> str:
+        """Says in words what the check would have caught."""
+        if self.method == "empty":
+            return "nothing to compare"
+        tolerances = f"to atol {self.atol:g}, rtol {self.rtol:g}"
+        parts = [
+            {"sums": "sums, not single entries", "reference": f"products {tolerances}"}.get(
+                self.method, f"each entry {tolerances}"
+            )
+        ]
+        if self.resolution is not None and math.isfinite(self.resolution):
+            parts.append(f"scale to {100 * self.resolution:.2g}%" + (" in the given dtypes" if self.widened else ""))
+        return "; ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -24,9 +41,13 @@ class Report:
     outputs: tuple[str, ...]
     derivatives: tuple[Derivative, ...]
     seed: int
+    unchecked: tuple[str, ...] = ()  # the other tensors that require grad and feed the outputs
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"Checked {', '.join(self.outputs)} with respect to {', '.join(self.inputs)} (seed {self.seed})"]
-        for d in self.derivatives:
-            lines.append(f"  {describe(d.modes)}: {d.method}, {d.calls} calls" + ", against float64" * d.widened)
-        return "\n".join(lines)
+        for each in self.derivatives:
+            how = f"{each.method}, {each.calls} calls" + (", against float64" if each.widened else "")
+            lines.append(f"  {describe(each.modes)}: {how}; {each.strictness}")
+        lines += [f"  Not checked, though it requires grad and feeds the outputs: {name}" for name in self.unchecked]
+        return "\n".join(lines + [f"  {note}" for note in self.notes])

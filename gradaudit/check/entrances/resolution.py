@@ -1,10 +1,11 @@
-"""Whether a pass means anything: rounding can swallow a step, and a coarse tolerance a whole derivative."""
+"""Whether a pass means anything: rounding can swallow a step, in the outputs or inside the function."""
 
 import torch
 
-from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.differences.layout import largest
 from gradaudit.check.differences.problem import Problem
+
+_TINY = 2**-34  # of an input: a move that float32 cannot hold
 
 
 def resolving_step(problem: Problem) -> float | None:
@@ -24,15 +25,18 @@ def resolving_step(problem: Problem) -> float | None:
     return None
 
 
-def is_off_as_a_whole(analytic: Analytic) -> bool:
-    """Whether sums of many entries show a gross error, as they can where a short format's atol exceeds each entry."""
-    problem = analytic.problem
-    step = problem.options.eps / 2
-    directions = [problem.draws.weights(problem.columns.size) for _ in range(4)]
-    slopes = [problem.measure(u, step, problem.columns.whole).slope for u in directions]
-    size = torch.stack(slopes).square().mean(0).sqrt()
-    rounding = problem.options.precision.unit / step * (problem.value.abs() + size * problem.position.abs().mean())
-    projection = analytic.project()
-    projection.residual(directions, slopes)  # so that each direction meets as many cotangents
-    residuals = sorted(projection.residual([u], [slope]) for u, slope in zip(directions, slopes, strict=True))
-    return residuals[1] > 2 * projection.noise(size / 4 + rounding)
+def rounds_inside(problem: Problem) -> bool:
+    """Whether a float64 function goes through float32, as `x.float()` makes it: tiny moves then get lost."""
+    direction = problem.draws.weights(problem.columns.size) * problem.position
+    whole = problem.columns.whole
+    fine, coarse = (
+        problem.measure(direction, step, whole).slope for step in (_TINY, min(2**-12, problem.room(whole) / 2))
+    )
+    return bool(((fine - coarse).abs() > coarse.abs() / 100).sum() * 4 > (coarse != 0).sum())
+
+
+def is_blind_to_double(problem: Problem) -> bool:
+    """Whether a float64 function rounds all that it gets to float32. One that does not seldom costs a call."""
+    if not torch.equal(problem.value.float().double(), problem.value):
+        return False
+    return torch.equal(problem.visit(problem.position * -_TINY, problem.columns.whole)[1], problem.value)

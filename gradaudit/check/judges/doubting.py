@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -96,9 +96,12 @@ class CarefulJudge(_DoubtingJudge):
     accepts_kinks = False
     patience = 12
 
-    def __init__(self, problem: Problem, max_calls: float) -> None:
+    def __init__(self, problem: Problem, max_calls: float, give_up_early: Callable[[], None] = lambda: None) -> None:
         super().__init__(problem)
-        self._max_calls = max_calls
+        self._max_calls, self._give_up_early = max_calls, give_up_early
+
+    def probe_failed(self) -> None:
+        self._give_up_early()
 
     @property
     def spare_calls(self) -> float:

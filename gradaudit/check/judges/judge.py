@@ -11,7 +11,7 @@ from gradaudit.check.differences.ladder import Part
 from gradaudit.check.differences.layout import Layout
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.errors import GradientMismatch, Witness
+from gradaudit.check.errors import Cause, GradientMismatch, Kind, Witness, with_causes
 from gradaudit.check.judges.opinion import SecondOpinion
 from gradaudit.check.notices import LONG
 
@@ -110,20 +110,25 @@ def mismatch(
 ) -> GradientMismatch:
     options = problem.options
     witness = Witness(problem.columns.place(column), problem.rows.place(row), analytic, numeric)
-    lines = [
+    lines = describe_entry(witness, "numeric")
+    lines[-1] += f"  (atol {options.atol:g}, rtol {options.rtol:g})"
+    if options.modes[-1] == "rev" and not problem.point.outputs[problem.rows.owner(row)].requires_grad:
+        lines.append("  This output moves with the input but does not require grad. Was it detached?")
+    error = options.mismatch("\n".join(lines), witness)
+    if kink is None:
+        return error
+    slopes = f"slopes of {kink[0]:.4g} and {kink[1]:.4g}"
+    return with_causes(error, Cause(Kind.KINK, f"The function has a kink here, with {slopes} on its two sides."))
+
+
+def describe_entry(witness: Witness, trusted: str) -> list[str]:
+    return [
         f"Jacobian mismatch for {witness.output.name} with respect to {witness.input.name}.",
         f"  output:     {witness.output}",
         f"  input:      {witness.input}",
-        f"  analytic:   {analytic:.9g}",
-        f"  numeric:    {numeric:.9g}  (atol {options.atol:g}, rtol {options.rtol:g})",
+        f"  analytic:   {witness.analytic:.9g}",
+        f"  {trusted + ':':<12}{witness.numeric:.9g}",
     ]
-    if kink:
-        lines.append(
-            f"  The function has a kink here, with slopes of {kink[0]:.4g} and {kink[1]:.4g} on its two sides."
-        )
-    if options.modes[-1] == "rev" and not problem.point.outputs[problem.rows.owner(row)].requires_grad:
-        lines.append("  This output moves with the input but does not require grad. Was it detached?")
-    return options.mismatch("\n".join(lines), witness)
 
 
 def _modulus(sizes: Tensor, dim: int, coordinates: Tensor | list[int], layout: Layout) -> Tensor:

@@ -1,0 +1,66 @@
+"""Adds its causes to a mismatch."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from gradaudit.check.causes import excuses
+from gradaudit.check.causes.blame import blame
+from gradaudit.check.causes.lead import Lead
+from gradaudit.check.causes.nans import maker_of_nan
+from gradaudit.check.causes.patterns import Patterns
+from gradaudit.check.causes.symmetry import broken_symmetry
+from gradaudit.check.derivatives.analytic import Analytic
+from gradaudit.check.differences.line import reach
+from gradaudit.check.errors import Cause, GradientMismatch, Kind, with_causes
+
+_Found = TypeVar("_Found")
+
+
+def attempt(search: Callable[[], _Found]) -> _Found | None:
+    """Runs a search for a cause. The function may not bear its calls, and that must not hide the failure."""
+    try:
+        return search()
+    except Exception:
+        return None
+
+
+def explained(
+    error: GradientMismatch, analytic: Analytic, lead: Lead, truth: Analytic | None = None
+) -> GradientMismatch:
+    """Says where the fault lies and what it looks like."""
+    problem, causes = analytic.problem, list[Cause]()
+    if analytic.source is problem.rows:
+        for lift in (True, False):
+            causes = causes or attempt(lambda lift=lift: blame(problem, lead, lift=lift)) or []  # type: ignore[misc]
+    if pattern := attempt(lambda: Patterns(analytic, truth, lead).find()):
+        causes.append(Cause(Kind.PATTERN, pattern))
+    return with_causes(error, *causes)
+
+
+def explained_entry(error: GradientMismatch, analytic: Analytic) -> GradientMismatch:
+    """Explains a witness against finite differences, for which the gradient may not be to blame."""
+    problem, witness = analytic.problem, error.witness
+    if error.causes:
+        return error
+    with problem.allowing(math.inf):
+        if state := attempt(lambda: excuses.kept_state(problem)):
+            return with_causes(error, state)
+        if witness is None:
+            return error
+        column, row = problem.columns.coordinate(witness.input), problem.rows.coordinate(witness.output)
+        index, gap = problem.columns.owner(column), witness.analytic - witness.numeric
+        if math.isnan(witness.analytic) and analytic.source is problem.rows:
+            return with_causes(error, *attempt(lambda: maker_of_nan(problem, problem.rows.unit(row), index)) or ())
+        excuse = attempt(lambda: broken_symmetry(analytic, index) or excuses.noise(analytic, row, abs(gap)))
+        if excuse:
+            return with_causes(error, excuse)
+        size = problem.precision.stride * (reach(problem)[column].item() or 1.0)
+        error = explained(
+            error, analytic, Lead(index, size * problem.columns.unit(column), problem.rows.unit(row), size * gap)
+        )
+        if not any(cause.kind in (Kind.PATTERN, Kind.DETACH) for cause in error.causes) and (
+            early := attempt(lambda: excuses.stops_early(analytic))
+        ):
+            return with_causes(error, early)
+        return error
