@@ -67,12 +67,13 @@ class Fault(Struct, frozen=True):
     device: str
     kind: Literal["mismatch", "error", "devices", "crash", "hang"]
     check: str = ""  # a key of NESTINGS; a crash, a hang and a differing output have none
-    signature: str = ""  # the words of an error, without its numbers
+    signature: str = ""  # the words of an error without its numbers, or a mismatch's input and what it depends on
     known: str = ""  # the reason of the marker that declares it
 
     def alike(self, other: "Fault") -> bool:
-        """Whether they are equal, except that a marker may have come or gone."""
-        return structs.replace(self, known=other.known) == other
+        """Whether they are equal, except that a marker may have come or gone, or a mismatch have other conditions."""
+        signature = other.signature if self.kind == "mismatch" else self.signature
+        return structs.replace(self, known=other.known, signature=signature) == other
 
 
 class Judgement(Struct, frozen=True):

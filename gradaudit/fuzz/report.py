@@ -6,7 +6,7 @@ from string import ascii_uppercase
 
 from gradaudit.common.words import count
 from gradaudit.fuzz.ledger import REPORT, REPRODUCTIONS
-from gradaudit.fuzz.records import Finding, Results, gist
+from gradaudit.fuzz.records import Fault, Finding, Results, gist
 from gradaudit.render import terminal
 from gradaudit.render.document import block, document, machines
 from gradaudit.render.table import Table, Unquoted, quote, shorten, without_column
@@ -67,7 +67,7 @@ def _findings(record: Results, *, full: bool) -> list[Table]:
                 f.fault.op,
                 f.fault.device,
                 f.fault.check or Unquoted("-"),
-                Unquoted(_KINDS[f.fault.kind]),
+                _fault(f.fault),
                 f.call or Unquoted("-"),
                 f.fault.known if known else shorten(" ".join(gist(f.message).split()), 240),
                 f.file or Unquoted("-"),
@@ -88,6 +88,12 @@ def _findings(record: Results, *, full: bool) -> list[Table]:
         table("Earlier findings that no longer fail", gone),
         table("Earlier findings that were not replayed", having(record, "earlier") if full else []),
     ]
+
+
+def _fault(fault: Fault) -> str:
+    if fault.kind == "mismatch" and fault.signature:
+        return f"{_KINDS[fault.kind]} {fault.signature}"
+    return Unquoted(_KINDS[fault.kind])
 
 
 def _tallies(record: Results) -> Table:

@@ -7,5 +7,9 @@ LOW_DTYPES = {"float32": "float64", "complex64": "complex128", "bfloat16": "floa
 DTYPES = (*DOUBLE_DTYPES, *LOW_DTYPES)
 
 
+def double_of(dtype: str) -> str:
+    return LOW_DTYPES.get(dtype, dtype)
+
+
 def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")

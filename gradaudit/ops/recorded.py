@@ -11,6 +11,7 @@ from gradaudit.common.errors import require_known
 from gradaudit.ops.samples import Make, declare_range, declared_range
 from gradaudit.tensors.structure import PATTERNS, Pattern, Structure
 from gradaudit.tensors.trees import tensors_returned
+from gradaudit.tensors.widths import is_inexact
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ def shaped(tensor: Tensor, pattern: Pattern, dim: int = -1) -> Tensor:
 def stored(make: Make, values: Any, dtype: torch.dtype | None = None, requires_grad: bool = True) -> Tensor:
     """Makes a tensor of these values, where random ones will not do."""
     tensor = torch.tensor(values, dtype=dtype or make.dtype, device=make.device)
-    if not (tensor.is_floating_point() or tensor.is_complex()):
+    if not is_inexact(tensor):
         return tensor
     bounds = (tensor.real.min().item(), tensor.real.max().item()) if tensor.numel() else None
     return declare_range(tensor.requires_grad_(requires_grad), bounds)
@@ -47,7 +48,7 @@ def outputs(op: Callable[..., Any], places: Sequence[int]) -> Callable[..., tupl
 
     @wraps(op)
     def chosen(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-        found = [y for y in tensors_returned(op(*args, **kwargs)) if y.is_floating_point() or y.is_complex()]
+        found = [y for y in tensors_returned(op(*args, **kwargs)) if is_inexact(y)]
         return tuple(found[place] for place in places)
 
     return chosen

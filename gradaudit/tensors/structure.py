@@ -1,5 +1,6 @@
 """What the values of a tensor may obey, such as symmetry: telling it, imposing it, and moving along it."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 import torch
@@ -27,12 +28,14 @@ class Structure(NamedTuple):
     def __str__(self) -> str:
         return {"simplex": "on the simplex", "unit norm": "of unit norm"}.get(self.pattern, self.pattern)
 
-    def holds(self, x: Tensor) -> bool:
+    def fits(self, shape: Sequence[int], least: int = 1) -> bool:
         if self.pattern in _OF_VECTORS:
-            fits = x.ndim >= max(-self.dim, self.dim + 1) and x.shape[self.dim] > 1
-        else:
-            fits = x.ndim >= 2 and x.shape[-1] == x.shape[-2] > 1
-        if not fits or not x.numel() or not x.isfinite().all() or not x.any():
+            return len(shape) >= max(-self.dim, self.dim + 1) and shape[self.dim] >= least
+        return len(shape) >= 2 and shape[-1] == shape[-2] >= least
+
+    def holds(self, x: Tensor) -> bool:
+        """Whether the values show it, which takes more than one."""
+        if not self.fits(x.shape, least=2) or not x.numel() or not x.isfinite().all() or not x.any():
             return False
         tolerance = max(_TOLERANCE, 2 * torch.finfo(x.dtype).eps)
         x = x.detach().to(torch.complex128 if x.is_complex() else torch.float64)

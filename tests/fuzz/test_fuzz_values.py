@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from gradaudit import Make
 from gradaudit.fuzz.records import Value
 from gradaudit.fuzz.worker import values
-from gradaudit.fuzz.worker.reproduction import _text, _wrapped
+from gradaudit.fuzz.worker.reproduction import _wrapped
+from gradaudit.source.literals import string
 from gradaudit.strategies import shapes, tensors
 from gradaudit.tensors.trees import map_tensors
 
@@ -52,7 +53,7 @@ def test_round_trips(value):
 
 @given(st.text())
 def test_text_stays_text(text):
-    assert eval(_text(text)) == text
+    assert eval(string(text)) == text
 
 
 @pytest.mark.parametrize("value", [[print], torch.eye(2).to_sparse()])

@@ -110,6 +110,35 @@ def straight_through(trial: Trial) -> str:
     return ""
 
 
+def binary_input(trial: Trial) -> str:
+    """Spikes and masks have no values in between, so a gradient for them is a matter of choice."""
+    (x,) = trial.inputs
+    if not ((x == 0) | (x == 1)).all() or not trial.gradients[0].any():
+        return ""
+    jumps = [_distance(trial.run(x + step * (1 - 2 * x)), trial.outputs) for step in (1e-2, 1e-5)]
+    if jumps[1] > jumps[0] / 2:
+        return f"{trial.name} holds only 0 and 1, and the forward jumps there, so any gradient is a choice."
+    return ""
+
+
+def _distance(first: list[Tensor], second: list[Tensor]) -> float:
+    return sum((a - b).abs().sum().item() for a, b in zip(first, second, strict=True))
+
+
+def added_penalty(trial: Trial) -> str:
+    """A backward may add the gradient of a regulariser, which shows for a cotangent of zero."""
+    (extra,) = trial.pulled([torch.zeros_like(y) for y in trial.outputs])
+
+    def without(x: Tensor) -> Tensor:
+        if (x := x.clone()).requires_grad:
+            x.register_hook(lambda gradient: None if gradient is None else gradient - extra)
+        return x
+
+    if (extra != extra.flatten()[0]).any() and replace(trial, before=without).check() is None:
+        return "The backward adds a term that does not depend on the incoming gradient, and is right apart from that."
+    return ""
+
+
 def ignored_outputs(trial: Trial) -> str:
     def is_heeded(index: int) -> bool:
         alone = [cotangent * (place == index) for place, cotangent in enumerate(trial.cotangents)]
@@ -127,7 +156,11 @@ def ignored_outputs(trial: Trial) -> str:
 def free_rotation(trial: Trial) -> str:
     """A matrix's root or basis is defined only up to a rotation, which no sensible loss depends on."""
     squared = replace(trial, after=lambda outputs: [y @ y.mH if y.ndim > 1 else y for y in outputs])
-    if any(y.ndim > 1 and y.shape[-1] > 1 for y in trial.outputs) and squared.gradients[0].any() and not squared.check():
+    if (
+        any(y.ndim > 1 and y.shape[-1] > 1 for y in trial.outputs)
+        and squared.gradients[0].any()
+        and not squared.check()
+    ):
         return "The gradient is right only for losses that do not change when the output's columns are rotated."
     return ""
 
@@ -180,4 +213,4 @@ def may_be_transposed(trial: Trial, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (straight_through, ignored_outputs, free_rotation, random_estimate, approximation)
+EXCUSES = (straight_through, added_penalty, ignored_outputs, free_rotation, random_estimate, approximation)

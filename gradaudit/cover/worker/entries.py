@@ -68,7 +68,9 @@ class _Writer:
         outlines = set()
         for trial in _varied_first(self._trials)[:_MOST_TRIED]:
             if len(samples) < _MOST_SAMPLES and (outline := _outline(trial)) not in outlines:
-                found = next((s for s in self._candidates(trial) if self._behaves(s, trial in self._wrong, samples)), None)
+                found = next(
+                    (s for s in self._candidates(trial) if self._behaves(s, trial in self._wrong, samples)), None
+                )
                 if found and found not in samples:
                     samples.append(found)
                     outlines.add(outline)

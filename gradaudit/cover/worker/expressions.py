@@ -22,6 +22,7 @@ from gradaudit.ops.samples import Call
 from gradaudit.source.literals import is_name, string
 from gradaudit.tensors.strides import is_plain
 from gradaudit.tensors.structure import essential, structures
+from gradaudit.tensors.widths import is_inexact
 from gradaudit.watch.torch_private import OP_TYPES
 
 MOST_STORED = 200  # numbers in one tensor
@@ -94,7 +95,7 @@ class Expressions:
     def _tensor(self, x: Tensor) -> str:
         if not is_plain(x):
             raise Unwritable
-        inexact, live = x.is_floating_point() or x.is_complex(), id(x) in self.differentiated
+        inexact, live = is_inexact(x), id(x) in self.differentiated
         options = [f"dtype={x.dtype}"] if x.dtype is not torch.float64 or not self.in_double else []
         options += ["requires_grad=False"] if inexact and not live else []
         shape = [self.sizes.get(size, size) for size in x.shape]
@@ -129,7 +130,7 @@ def _range(x: Tensor) -> list[str]:
     if x.dtype is torch.bool or not values.numel():
         return ["low=0", "high=2"] if x.dtype is torch.bool else []
     low, high = values.min().item(), values.max().item()
-    if not (x.is_floating_point() or x.is_complex()):
+    if not is_inexact(x):
         return [f"low={low:.0f}", f"high={high + 1:.0f}"]
     if high - low <= 1e-6 * abs(high):
         low, high = sorted((0.9 * low, low)) if low else (-1, 1)

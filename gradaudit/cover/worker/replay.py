@@ -20,8 +20,8 @@ from gradaudit.cover.worker import conventions
 from gradaudit.cover.worker.session import WatchedSuite
 from gradaudit.cover.worker.snapshot import Snapshot
 from gradaudit.cover.worker.trial import Trial, nearby
-from gradaudit.tensors.structure import Structure, essential, structures
 from gradaudit.ops.samples import Call
+from gradaudit.tensors.structure import Structure, essential, structures
 from gradaudit.tensors.trees import map_leaves
 from gradaudit.watch.taps import Form
 from gradaudit.watch.torch_private import has_cpp_backward
@@ -62,6 +62,7 @@ def _described(call: Call) -> str:
 
     def shown(value: object) -> object:
         is_data = isinstance(value, torch.Tensor | Number | str | Enum | slice | torch.Size | torch.dtype | None)
+        is_data = is_data or isinstance(value, torch.device)
         return value if is_data else _Bare(f"<{type(value).__name__}>")
 
     return Call(call.function, *map_leaves((call.args, call.kwargs), shown)).describe()
@@ -100,14 +101,24 @@ def _has_cpp_backward(trial: Trial) -> bool:
 
 
 def _differentiable(given: Trial) -> Trial:
-    """Finds the widest trial whose backward runs: in float64 and of every input, if it allows that."""
-    asked = replace(given, chosen=tuple(sorted(given.snapshot.differentiated)) or given.chosen[:1])
-    for trial in (given.in_double(), asked.in_double(), given):
+    """Finds the widest trial whose backward runs: in float64, if it allows that."""
+    with suppress(Exception):
+        found = _of_most_inputs(given.in_double())
+        if all(y.dtype in (torch.float64, torch.complex128) for y in found.outputs):
+            return found
+    return _of_most_inputs(given)
+
+
+def _of_most_inputs(trial: Trial) -> Trial:
+    """Leaves out those that the test did not differentiate, and for which the op refuses to be."""
+    with suppress(Exception):
+        return _with_gradients(trial)
+    allowed = set(trial.snapshot.differentiated)
+    for number in set(trial.chosen) - allowed:
         with suppress(Exception):
-            found = _with_gradients(trial)
-            if trial is given or all(y.dtype in (torch.float64, torch.complex128) for y in found.outputs):
-                return found
-    return _with_gradients(asked)
+            if _with_gradients(replace(trial, chosen=(number,))).gradients[0].any():
+                allowed.add(number)
+    return _with_gradients(replace(trial, chosen=tuple(sorted(allowed)) or trial.chosen))
 
 
 def _with_gradients(trial: Trial) -> Trial:
@@ -147,6 +158,8 @@ def _judge_input(trial: Trial) -> tuple[Comparison, Structure | None]:
     """Compares at the recorded values, and where those show nothing, near them. A zero derivative is `not_called`."""
     (x,) = trial.inputs
     obeyed = essential(structures(x)) if x.layout is torch.strided else []
+    if note := _first([conventions.binary_input], trial):
+        return Comparison("surrogate", note), None
     found = _compare(trial, obeyed)
     if x.layout is torch.strided and (found is None or (found[0].replay == "agrees" and _is_degenerate(x))):
         near = nearby(x)

@@ -18,6 +18,7 @@ from torch import Tensor
 from gradaudit.cover.worker.by_value import reduced
 from gradaudit.ops.samples import Call
 from gradaudit.tensors.strides import copy_with_strides, is_plain
+from gradaudit.tensors.widths import is_inexact
 from gradaudit.watch.inputs import named_tensors
 from gradaudit.watch.taps import Form, Sighting, function_of
 
@@ -45,7 +46,7 @@ class Snapshot:
         pickler.dump((sighting.subject, sighting.args, sighting.kwargs))
         inputs, differentiated = dict[int, str](), set()
         for name, tensor in named_tensors(sighting).items():
-            if tensor.is_floating_point() or tensor.is_complex():
+            if is_inexact(tensor):
                 inputs.setdefault(number := pickler.numbers[id(tensor)], name)
                 if tensor.requires_grad and torch.is_grad_enabled():
                     differentiated.add(number)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from gradaudit.check import check_grads
-from gradaudit.check.entrances.call import widened
 from gradaudit.cover.worker.snapshot import Snapshot
 from gradaudit.tensors.strides import copy_with_strides
 from gradaudit.tensors.structure import Structure
 from gradaudit.tensors.trees import tensors_returned
+from gradaudit.tensors.widths import in_double, is_inexact
 from gradaudit.workers.serving import pulse
 
 _CHECK_SECONDS = 5.0
@@ -27,6 +27,7 @@ class Trial:
     tensors: list[Tensor]
     chosen: tuple[int, ...]  # the numbers of those that are differentiated
     along: Structure | None = None  # that the chosen ones keep to as they move
+    before: Callable[[Tensor], Tensor] = lambda x: x  # is applied to each of them
     kept: tuple[int, ...] | None = None  # the outputs that count
     after: Callable[[list[Tensor]], list[Tensor]] = list  # is applied to those
 
@@ -39,7 +40,7 @@ class Trial:
         return ", ".join(self.snapshot.inputs[number] for number in self.chosen)
 
     def in_double(self) -> "Trial":
-        return replace(self, tensors=list(map(widened, self.tensors)))
+        return replace(self, tensors=list(map(in_double, self.tensors)))
 
     def at(self, *inputs: Tensor) -> "Trial":
         moved = dict(zip(self.chosen, inputs, strict=True))
@@ -48,11 +49,12 @@ class Trial:
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Gives every evaluation copies of its own, and the same numbers from Python's generator."""
         pulse()
-        given = dict(zip(self.chosen, map(self.along.along, inputs) if self.along else inputs, strict=True))
+        moved = map(self.along.along, inputs) if self.along else inputs
+        given = dict(zip(self.chosen, map(self.before, moved), strict=True))
         call = self.snapshot.given([copy_with_strides(given.get(n, tensor)) for n, tensor in enumerate(self.tensors)])
         random.seed(0)
         outputs = tensors_returned(call.function(*call.args, **call.kwargs))
-        outputs = [y for y in outputs if y.is_floating_point() or y.is_complex()]
+        outputs = [y for y in outputs if is_inexact(y)]
         return self.after(outputs if self.kept is None else [outputs[index] for index in self.kept])
 
     def run(self, *inputs: Tensor, seed: int = 0) -> list[Tensor]:
@@ -91,7 +93,7 @@ class Trial:
         torch.manual_seed(0)
         inputs = [tensor.detach().requires_grad_() for tensor in self.inputs]
         try:
-            check_grads(self.__call__, inputs, time_limit=_CHECK_SECONDS, max_calls=_MOST_CALLS, **options)
+            check_grads(lambda *xs: self(*xs), inputs, time_limit=_CHECK_SECONDS, max_calls=_MOST_CALLS, **options)
         except Exception as error:
             return error
         return None

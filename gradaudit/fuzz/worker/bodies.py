@@ -68,20 +68,24 @@ class Body(NamedTuple):
         return _APART.format(test=test, repeats=self.repeats, timeout=timeout, statements=statements)
 
 
-def candidates(fault: Fault, checks: Sequence[str], size: int) -> Iterator[Body]:
+def candidates(
+    fault: Fault, checks: Sequence[str], size: int, for_torch: bool = True, has_reference: bool = False
+) -> Iterator[Body]:
+    """`for_torch` says whether its checker can judge the example: in a short dtype it fails whatever it is given."""
+    small = for_torch and size <= _FULL_MODE_LIMIT
     if fault.kind == "devices":
         yield Body(_ON_BOTH_DEVICES)
     elif fault.kind in ("crash", "hang"):
         yield Body(_BACKWARD, 500 if fault.kind == "crash" else 1)
-        for check in checks if size <= _FULL_MODE_LIMIT and fault.kind == "crash" else ():
+        for check in checks if small and fault.kind == "crash" else ():
             yield Body(_in_torch(check), 5)
         yield Body("\n".join(_ours(check, ", time_limit=1") for check in checks), 5)
     else:
         if (fault.kind, fault.check) == ("error", "grad"):
             yield Body(_BACKWARD)
-        if size <= _FULL_MODE_LIMIT:
+        if small:
             yield Body(_in_torch(fault.check))
-        yield Body(_ours(fault.check))
+        yield Body(_ours(fault.check, ", reference=reference" if has_reference else ""))
 
 
 def summary(fault: Fault) -> str:

@@ -7,6 +7,7 @@ import runpy
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,16 +18,20 @@ from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.common.records import storable
 from gradaudit.fuzz.records import Example, Fault, Judgement
-from gradaudit.fuzz.worker import draw, oracle, reproduction
-from gradaudit.fuzz.worker.subject import subject
+from gradaudit.fuzz.worker import conditions, draw, oracle, reproduction
+from gradaudit.fuzz.worker.subject import Subject, subject
 from gradaudit.ops.checks import NESTINGS
-from gradaudit.ops.dtypes import DEVICES
+from gradaudit.ops.dtypes import DEVICES, LOW_DTYPES, double_of
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import would_assert_on_gpu
 from gradaudit.targets.database.base import Database
 from gradaudit.targets.records import TargetSpec
+from gradaudit.tensors.trees import map_tensors
 from gradaudit.workers.process import SCRATCH
 from gradaudit.workers.serving import heartbeat, pulse
+
+_MOST_SAMPLES = 12  # that are run to see what a marker expects
+_SAMPLE_SECONDS = 1.0
 
 
 def warm(database: Database) -> None:
@@ -47,7 +52,7 @@ def survey(database: Database) -> dict[str, list[str]]:
 def judge(database: Database, example: Example, device: str, only: str, time_limit: float) -> Judgement:
     """Runs the example in the check named by `only`, or in every claimed one."""
     op = subject(database, example.op)
-    checks = [only] if only else op.checks
+    checks = [only] if only else op.checks_for(example)
     try:
         call = _beating(op.call(example, device))
     except Exception as error:  # an earlier finding that the op's samples no longer fit
@@ -56,23 +61,47 @@ def judge(database: Database, example: Example, device: str, only: str, time_lim
         return Judgement("rejected", storable(oracle.described(refusal)))
     if why := op.caller.disclaimed(call):
         return Judgement("rejected", why)
-    status, message, check = oracle.diagnose(call := op.restricted(call), checks, time_limit)
+    diagnosis = oracle.diagnose(call := op.restricted(call), checks, time_limit, op.reference)
     if device == "cuda":
         _require_working_gpu()
-        if status == "passed" and op.caller.agrees_across_devices:
+        if diagnosis.status == "passed" and op.caller.agrees_across_devices and example.dtype not in LOW_DTYPES:
             reference = op.restricted(_beating(op.call(example, "cpu")))
-            status, message, check = oracle.compare(call, reference, checks, time_limit)
-    message = storable(message)
+            diagnosis = oracle.compare(call, reference, checks, time_limit)
+    status, message = diagnosis.status, storable(diagnosis.message)
     if status == "passed" or status == "rejected" or status == "inconclusive":
         return Judgement(status, message)
-    signature = _signature(message) if status == "error" else ""
-    return Judgement(
-        "failed", message, with_reason(database, Fault(op.name, device, status, check, signature), example)
-    )
+    fault = Fault(op.name, device, status, diagnosis.check, _signature(op, call, diagnosis, example.dtype, time_limit))
+    return Judgement("failed", message, with_reason(database, fault, example))
 
 
 def with_reason(database: Database, fault: Fault, example: Example) -> Fault:
-    return replace(fault, known=subject(database, fault.op).known(fault, example.dtype))
+    """Calls it known if a marker covers its check. Where samples show what that expects, it must be like theirs."""
+    op, dtype = subject(database, fault.op), double_of(example.dtype)
+    reason, skipped = op.known(fault, dtype)
+    if reason and not skipped and (expected := _signatures_of_samples(op, fault.check, fault.device, dtype)):
+        reason = reason if any(conditions.may_be_one(fault.signature, each) for each in expected) else ""
+    return replace(fault, known=reason)
+
+
+@cache
+def _signatures_of_samples(op: Subject, check: str, device: str, dtype: str) -> set[str]:
+    found = set()
+    for sample in op.samples(dtype)[:_MOST_SAMPLES] if check else ():
+        args, kwargs = map_tensors(sample[1:], lambda t: t.detach().to(device).requires_grad_(t.requires_grad))
+        call = op.restricted(_beating(Call(sample.function, args, kwargs)))
+        diagnosis = oracle.diagnose(call, [check], _SAMPLE_SECONDS, op.reference)
+        if diagnosis.status in ("mismatch", "error"):
+            found.add(_signature(op, call, diagnosis, dtype, _SAMPLE_SECONDS))
+    return found
+
+
+def _signature(op: Subject, call: Call, diagnosis: oracle.Diagnosis, dtype: str, time_limit: float) -> str:
+    def passes(other: Call) -> bool:
+        return oracle.diagnose(other, [diagnosis.check], time_limit, op.reference).status == "passed"
+
+    if diagnosis.mismatch:
+        return conditions.signature(call, diagnosis.mismatch, dtype, passes)
+    return _words(storable(diagnosis.message)) if diagnosis.status == "error" else ""
 
 
 def provoke(database: Database, example: Example, device: str, repeats: int) -> None:
@@ -107,12 +136,12 @@ def _fails(file: Path, fault: Fault) -> bool:
         runpy.run_path(str(file))[reproduction.TEST]()
     except Exception as error:
         if fault.kind == "error":
-            return _signature(oracle.described(error)) == fault.signature
+            return _words(oracle.described(error)) == fault.signature
         return isinstance(error, AssertionError | GradcheckError)
     return False
 
 
-def _signature(message: str) -> str:
+def _words(message: str) -> str:
     return " ".join(re.findall(r"[A-Za-z]{2,}", message.partition("\n")[0])[:12])
 
 
@@ -120,6 +149,7 @@ def _beating(call: Call) -> Call:
     """Tells the parent that calls still return, so that only a single one that does not counts as a hang."""
     function: Callable[..., Any] = call.function
 
+    @wraps(function)
     def beating(*args: Any, **kwargs: Any) -> Any:
         pulse()
         return function(*args, **kwargs)

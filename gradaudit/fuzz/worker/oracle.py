@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from gradaudit.check import GradientMismatch, Inconclusive, check_grads
+from gradaudit.check import GradientMismatch, Inconclusive
 from gradaudit.check.entrances.products import Products
+from gradaudit.ops.checking import Reference, check_call
 from gradaudit.ops.checks import CHECKS, NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative
@@ -21,14 +22,17 @@ class Diagnosis(NamedTuple):
     status: Literal["passed", "rejected", "inconclusive", "mismatch", "error", "devices"]
     message: str = ""
     check: str = ""
+    mismatch: GradientMismatch | None = None
 
 
-def diagnose(call: Call, checks: Sequence[str], time_limit: float | None = None) -> Diagnosis:
+def diagnose(
+    call: Call, checks: Sequence[str], time_limit: float | None = None, reference: Reference = None
+) -> Diagnosis:
     try:
         products = Products(*call)
     except Exception as error:
         return Diagnosis("rejected", described(error))
-    doubts, stopped = _against_differences(call, checks, time_limit)
+    doubts, stopped = _check_all(call, checks, time_limit, reference)
     if not doubts and not stopped:
         if not products.has_empty_tensor:
             return Diagnosis("passed")
@@ -38,7 +42,7 @@ def diagnose(call: Call, checks: Sequence[str], time_limit: float | None = None)
     refused = False
     for check in checks:
         if isinstance(doubt := doubts.get(check), GradientMismatch):
-            return Diagnosis("mismatch", str(doubt), check)
+            return Diagnosis("mismatch", str(doubt), check, doubt)
         try:
             products.of(NESTINGS[check])
         except Exception as error:
@@ -91,8 +95,8 @@ def compare(call: Call, reference: Call, checks: Sequence[str], time_limit: floa
     return Diagnosis("passed")
 
 
-def _against_differences(
-    call: Call, checks: Sequence[str], time_limit: float | None
+def _check_all(
+    call: Call, checks: Sequence[str], time_limit: float | None, reference: Reference
 ) -> tuple[dict[str, Exception], list[Exception]]:
     """Finds what did not pass, by check, and other errors. The widest check goes first, since it includes the rest."""
     doubts: dict[str, Exception] = {}
@@ -106,7 +110,7 @@ def _against_differences(
         if modes in settled or any(names[n] in doubts for n in included[: included.index(modes)]):
             continue
         try:
-            check_grads(*call, **options, time_limit=time_limit, max_calls=_MOST_CALLS)
+            check_call(call, names[modes], reference, time_limit=time_limit, max_calls=_MOST_CALLS)
             settled.update(included)
         except (GradientMismatch, Inconclusive) as doubt:
             where = doubt.modes if doubt.modes in included else modes

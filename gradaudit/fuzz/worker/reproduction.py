@@ -1,6 +1,5 @@
 """Writes an example as a pytest file that fails. Where torch alone can show the fault, it needs only torch."""
 
-import keyword
 import os
 import re
 import sys
@@ -16,6 +15,8 @@ from gradaudit.common.files import site_packages
 from gradaudit.fuzz.records import Borrowed, Dense, Example, Fault, Group, Value, gist
 from gradaudit.fuzz.worker import bodies, values
 from gradaudit.fuzz.worker.subject import Subject
+from gradaudit.ops.dtypes import LOW_DTYPES, double_of
+from gradaudit.source.literals import is_name, string
 from gradaudit.targets.database.aliases import ALIASES, BUILT_IN
 from gradaudit.targets.records import TargetSpec
 
@@ -45,8 +46,7 @@ class Writer:
         listed = [values.source(value, self._name) for value in example.args]
         for name, value in example.kwargs:
             text = values.source(value, self._name)
-            plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
-            listed.append(f"{name}={text}" if plain else f"**{{{_text(name)}: {text}}}")
+            listed.append(f"{name}={text}" if is_name(name) else f"**{{{string(name)}: {text}}}")
         self._arguments = ", ".join(listed)
         fatal = fault.kind in ("crash", "hang")
         self._kept = None if fatal else op.kept_outputs(op.call(example, fault.device))
@@ -54,7 +54,8 @@ class Writer:
     def candidates(self) -> Iterator[bodies.Body]:
         """Lists ways to show the fault, the most self-contained first."""
         size = sum(map(_differentiable_bytes, [*self._example.args, *dict(self._example.kwargs).values()])) // 8
-        return bodies.candidates(self._fault, self._op.checks, size)
+        for_torch = self._example.dtype not in LOW_DTYPES and not self._op.reference
+        return bodies.candidates(self._fault, self._op.checks, size, for_torch, bool(self._op.reference))
 
     def source(self, body: bodies.Body, folder: Path, message: str = "") -> str:
         """Writes a file that stands in `folder`. A mismatch's message goes in it, for the wrong entry."""
@@ -62,17 +63,19 @@ class Writer:
         listed = ", ".join(self._inputs)
         kept = ", ".join(f"outputs[{index}]" for index in self._kept or ())
         statements = [f"    outputs = {call}", f"    return {kept}"] if kept else [f"    return {call}"]
+        referring = [f"def reference({listed}):", f"    return info.reference({self._arguments})"]
         parts = [
             "\n".join(_wrapped([*setup, *self._tensors, f"inputs = [x.requires_grad_() for x in [{listed}]]"])),
             "\n".join(_wrapped([f"def function({listed}):", *statements])),
+            *(["\n".join(_wrapped(referring))] if self._op.reference else []),
             body.source(TEST, self._timeout),
         ]
         code = "\n\n\n".join(parts)
         used = set(re.findall(r"\w+(?=[.(])", re.sub(r'"(?:[^"\\]|\\.)*"', "", code)))
         imports = ["\n".join(line for name, line in group.items() if name in used) for group in _IMPORTS]
-        title = textwrap.fill(_text(f"{self._fault.op}: {bodies.summary(self._fault)}")[1:-1], _WIDTH - 8)
+        title = textwrap.fill(string(f"{self._fault.op}: {bodies.summary(self._fault)}")[1:-1], _WIDTH - 8)
         lines = gist(message).splitlines()[1:] if self._fault.kind == "mismatch" else []
-        entry = "".join(f"{_text(line.strip()[: _WIDTH - 8])[1:-1]}\n" for line in lines)
+        entry = "".join(f"{string(line.strip()[: _WIDTH - 8])[1:-1]}\n" for line in lines)
         if lines:
             entry += "\n"
         head = f'"""{title}.\n\n{entry}Found by `gradaudit fuzz` with torch {torch.__version__}.\n"""'
@@ -91,14 +94,14 @@ class Writer:
 
     def _borrowed(self, place: int | str) -> str:
         assert self._example.sample is not None
-        sample = self._op.samples(self._example.dtype)[self._example.sample]
+        sample = self._op.samples(double_of(self._example.dtype))[self._example.sample]
         if isinstance(place, str):
-            value, text = sample.kwargs[place], f"sample.kwargs[{_text(place)}]"
+            value, text = sample.kwargs[place], f"sample.kwargs[{string(place)}]"
         else:
             value, text = sample.args[place], f"sample.args[{place - 1}]" if place else "sample.input"
         if not isinstance(value, torch.Tensor):
             return text
-        text += f".detach().to({_text(self._fault.device)})"
+        text += f".detach().to({string(self._fault.device)})"
         if value.requires_grad:
             self._inputs.append(name := f"x{len(self._inputs)}")
             self._tensors.append(f"{name} = {text}")
@@ -108,25 +111,22 @@ class Writer:
     def _call(self, folder: Path) -> tuple[list[str], str]:
         """Writes statements that get hold of the op, and the expression that calls it."""
         op, example = self._op, self._example
-        if example.sample is None and not op.caller.is_wrapped:
+        if example.sample is None and not op.caller.is_wrapped and not op.reference:
             function = op.database.function(op.op)
             if name := _name_in_torch(function, op.name):
                 return [], f"{name}({self._arguments})"
             if name := _importable_name(function):
-                return [*_path(name, folder), f"op = resolve_name({_text(name)})"], f"op({self._arguments})"
+                return [*_path(name, folder), f"op = resolve_name({string(name)})"], f"op({self._arguments})"
         name = _database_name(self._spec)
         from_sample = example.sample is not None
-        database = f"resolve_name({_text(name)})"
-        source = op.caller.source(database, _text(op.name), example.dtype, self._arguments, from_sample=from_sample)
+        database = f"resolve_name({string(name)})"
+        source = op.caller.source(
+            database, string(op.name), double_of(example.dtype), self._arguments, from_sample=from_sample
+        )
         setup = [*_path(name, folder), *source.lookup]
         if from_sample:
             setup += [*source.samples, f"sample = samples[{example.sample}]"]
         return setup, source.call
-
-
-def _text(text: str) -> str:
-    """Writes a string literal in double quotes."""
-    return '"' + text.encode("unicode_escape").decode().replace('"', r"\x22") + '"'
 
 
 def _differentiable_bytes(value: Value) -> int:
@@ -173,7 +173,7 @@ def _path(name: str, folder: Path) -> list[str]:
     if file is None or site_packages(file) or module.partition(".")[0] in ("torch", BUILT_IN):
         return []
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
-    relative = _text(os.path.relpath(root, folder.resolve()))
+    relative = string(os.path.relpath(root, folder.resolve()))
     return [f"sys.path.insert(0, str((Path(__file__).resolve().parent / {relative}).resolve()))"]
 
 

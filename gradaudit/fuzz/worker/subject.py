@@ -2,7 +2,7 @@
 
 import random
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,22 @@ from gradaudit.common.errors import InputError
 from gradaudit.fuzz.records import Borrowed, Example, Fault, Value
 from gradaudit.fuzz.worker import values
 from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
-from gradaudit.ops.dtypes import DOUBLE_DTYPES
+from gradaudit.ops.dtypes import DOUBLE_DTYPES, LOW_DTYPES, double_of
+from gradaudit.ops.opinfo import OpInfo
 from gradaudit.ops.samples import CI_SEED, Call, SampleInput
 from gradaudit.source.reasons import About
 from gradaudit.strategies.variations import MOST_ELEMENTS, arguments, variations
 from gradaudit.targets.database.base import Database, new_case
 from gradaudit.tensors.trees import map_tensors, tensors_in
 
+_SHORT_DTYPES = (*[""] * 6, "float32", "bfloat16")  # most examples stay in double precision
+
 
 class Subject:
     def __init__(self, database: Database, name: str) -> None:
         self.database, self.name, self.op = database, name, database.ops[name]
         self.caller = database.caller(self.op)
+        self.reference = self.op.reference if isinstance(self.op, OpInfo) else None
         self.samples = cache(self._samples)
 
     @property
@@ -32,6 +36,10 @@ class Subject:
         """Lists the claimed checks and, for an op that claims all four plain ones, the other nestings too."""
         claimed = self.database.claims(self.op)
         return tuple(check for check in NESTINGS if check in claimed or set(claimed) == set(PLAIN_CHECKS))
+
+    def checks_for(self, example: Example) -> tuple[str, ...]:
+        """A short dtype has only its first derivatives checked: higher ones are the same formulas, and drown in it."""
+        return tuple(check for check in self.checks if example.dtype not in LOW_DTYPES or len(NESTINGS[check]) == 1)
 
     def dtypes(self, device: str) -> list[str]:
         claimed = self.database.dtypes(self.op, device, backward=True)
@@ -47,7 +55,9 @@ class Subject:
             for dtype in self.dtypes(device)
             if declared or (usable := _usable(self.samples(dtype)))
         ]
-        return st.one_of(by_dtype)
+        claimed = self.database.dtypes(self.op, device, backward=True)
+        shorts = st.sampled_from([dtype for dtype in _SHORT_DTYPES if not dtype or dtype in claimed])
+        return st.builds(values.shortened, st.one_of(by_dtype), shorts)
 
     def call(self, example: Example, device: str) -> Call:
         def borrow(place: int | str) -> Any:
@@ -55,7 +65,7 @@ class Subject:
             found = sample.args[place] if isinstance(place, int) else sample.kwargs[place]
             return map_tensors(found, lambda t: t.detach().to(device).requires_grad_(t.requires_grad))
 
-        sample = None if example.sample is None else self.samples(example.dtype)[example.sample]
+        sample = None if example.sample is None else self.samples(double_of(example.dtype))[example.sample]
         function = sample.function if sample else self.caller.function
         args = tuple(values.decode(value, device, borrow) for value in example.args)
         return Call(function, args, {name: values.decode(value, device, borrow) for name, value in example.kwargs})
@@ -76,14 +86,15 @@ class Subject:
     def restricted(self, call: Call) -> Call:
         """Gives the call with only the outputs that have a derivative."""
 
+        @wraps(call.function)
         def function(*args: Any, **kwargs: Any) -> Any:
             outputs = call.function(*args, **kwargs)
             return tuple(outputs[index] for index in kept or ())
 
         return call._replace(function=function) if (kept := self.kept_outputs(call)) else call
 
-    def known(self, fault: Fault, dtype: str) -> str:
-        """Gives the reason of a marker that expects the check to fail, or skips it for something other than time.
+    def known(self, fault: Fault, dtype: str) -> tuple[str, bool]:
+        """Gives the reason of a marker that expects the check to fail or skips it, not for time, and whether it skips.
 
         A derivative is also covered by the markers of those that it is built on, and a crash by any skip.
         """
@@ -92,8 +103,10 @@ class Subject:
             if modes is None or check == fault.check or NESTINGS[check] in (modes[:1], modes[1:]):
                 for marker, about in self.database.on(new_case(self.name, check, fault.device, dtype, "full")):
                     if (marker.action == "skip" or (modes and marker.action == "xfail")) and about is not About.TIME:
-                        return marker.text or self.database.reason(marker) or "expected to fail"
-        return ""
+                        return marker.text or self.database.reason(
+                            marker
+                        ) or "expected to fail", marker.action == "skip"
+        return "", False
 
     def _samples(self, dtype: str) -> list[Call]:
         random.seed(CI_SEED)

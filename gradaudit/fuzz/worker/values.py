@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
-from gradaudit.fuzz.records import Atom, Borrowed, Dense, Group, Value
-from gradaudit.ops.dtypes import dtype_name
+from gradaudit.fuzz.records import Atom, Borrowed, Dense, Example, Group, Value
+from gradaudit.ops.dtypes import LOW_DTYPES, dtype_name
 from gradaudit.tensors.strides import extent, is_plain
 
 _CONSTANTS = torch.dtype | torch.memory_format | torch.layout
@@ -61,6 +62,24 @@ def encode(value: Any) -> Value:
     if type(value) in (list, tuple, torch.Size):
         return Group(type(value).__name__, tuple(map(encode, value)))  # type: ignore[arg-type]
     raise NotData(f"sparse or nested {type(value).__name__}" if isinstance(value, Tensor) else type(value).__name__)
+
+
+def shortened(example: Example, dtype: str) -> Example:
+    """Gives a float64 example in this dtype. With none, or if it is complex, it stays as it is."""
+
+    def short(value: Value) -> Value:
+        if isinstance(value, Group):
+            return Group(value.kind, tuple(map(short, value.items)))
+        if isinstance(value, Dense) and value.dtype == example.dtype:
+            rounded = encode(_values(value).to(getattr(torch, dtype)))
+            assert isinstance(rounded, Dense)
+            return replace(value, dtype=dtype, data=rounded.data)
+        return value
+
+    if LOW_DTYPES.get(dtype) != example.dtype:
+        return example
+    kwargs = tuple((name, short(value)) for name, value in example.kwargs)
+    return replace(example, dtype=dtype, args=tuple(map(short, example.args)), kwargs=kwargs)
 
 
 def decode(value: Value, device: str, borrow: Callable[[int | str], Any]) -> Any:
