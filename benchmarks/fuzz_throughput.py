@@ -3,7 +3,8 @@
     python benchmarks/fuzz_throughput.py
 
 Both judge the same examples, and both are charged for drawing them. torch runs the four plain checks. Ours runs
-those, and forward-over-forward and reverse-over-forward besides.
+those, and forward-over-forward and reverse-over-forward besides: below 30 elements, for one example in eight.
+Times are of the processor.
 """
 
 import time
@@ -20,7 +21,7 @@ import torch
 from hypothesis import Phase, given, seed, settings
 
 from gradaudit import OpInfo, SampleInput
-from gradaudit.fuzz.worker.oracle import diagnose, refusal
+from gradaudit.fuzz.worker.oracle import diagnose, refusal, worthwhile
 from gradaudit.ops.checking import check_op
 from gradaudit.ops.checks import NESTINGS
 from gradaudit.ops.samples import Call
@@ -62,9 +63,9 @@ def elements(call: Call) -> int:
 
 
 def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def full_mode(call: Call) -> None:
@@ -82,9 +83,10 @@ def rows(by_op: list[list[Drawn]]) -> Iterator[str]:
         for examples in zip_longest(*([d for d in drawn if d.elements in band] for drawn in by_op)):
             for call, _, drawing in filter(None, examples):
                 if sum(theirs) < allowance:
-                    start = time.perf_counter()
-                    open_ones += diagnose(call, tuple(NESTINGS), CHECK_SECONDS).status == "inconclusive"
-                    ours.append(drawing + time.perf_counter() - start)
+                    start = time.process_time()
+                    checks = worthwhile(call, tuple(NESTINGS))
+                    open_ones += diagnose(call, checks, CHECK_SECONDS).status == "inconclusive"
+                    ours.append(drawing + time.process_time() - start)
                     theirs.append(drawing + timed(partial(full_mode, call)))
         count, typical = len(ours), median(map(truediv, theirs, ours))
         rates = f"{count / sum(ours):.1f}", f"{count / sum(theirs):.2f}"

@@ -32,9 +32,10 @@ def signature(call: Call, mismatch: GradientMismatch, dtype: str, passes: Callab
     if any(cause.kind is Kind.CONTEXT for cause in mismatch.causes):
         return f"in context: {str(mismatch).splitlines()[0]}"
     blamed = f"for {_named(call, mismatch.input_name)}" if mismatch.input_name else ""
-    if dtype in LOW_DTYPES and is_cured(_with_tensors(call, in_double)):
-        return f"{blamed}{_WHERE}it is {dtype}".strip()
-    call = _with_tensors(call, in_double) if dtype in LOW_DTYPES else call
+    if dtype in LOW_DTYPES:
+        wide = _with_tensors(call, lambda x: copy_with_strides(in_double(x), like=x))
+        if is_cured(wide):
+            return f"{blamed}{_WHERE}it is {dtype}".strip()
     found = [f"{name}={value!r}" for name, value in options_of(call).values() if isinstance(value, str)]
     for cures in (_other_options(call), _plainer_tensors(call)):
         found += next(([condition] for condition, cure in cures if is_cured(cure)), [])

@@ -52,7 +52,6 @@ def survey(database: Database) -> dict[str, list[str]]:
 def judge(database: Database, example: Example, device: str, only: str, time_limit: float) -> Judgement:
     """Runs the example in the check named by `only`, or in every claimed one."""
     op = subject(database, example.op)
-    checks = [only] if only else op.checks_for(example)
     try:
         call = _beating(op.call(example, device))
     except Exception as error:  # an earlier finding that the op's samples no longer fit
@@ -61,6 +60,7 @@ def judge(database: Database, example: Example, device: str, only: str, time_lim
         return Judgement("rejected", storable(oracle.described(refusal)))
     if why := op.caller.disclaimed(call):
         return Judgement("rejected", why)
+    checks = [only] if only else oracle.worthwhile(call, op.checks_for(example))
     diagnosis = oracle.diagnose(call := op.restricted(call), checks, time_limit, op.reference)
     if device == "cuda":
         _require_working_gpu()

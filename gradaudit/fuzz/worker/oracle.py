@@ -1,20 +1,26 @@
 """Judges one call: against finite differences in each claimed derivative, and on a GPU against the CPU."""
 
+import math
 from collections.abc import Sequence
-from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from gradaudit.check import GradientMismatch, Inconclusive
+from gradaudit.check.differences.draws import seed_from
+from gradaudit.check.entrances.one_by_one import Nestings
 from gradaudit.check.entrances.products import Products
-from gradaudit.ops.checking import Reference, check_call
-from gradaudit.ops.checks import CHECKS, NESTINGS, PLAIN_CHECKS
+from gradaudit.ops.checking import Reference
+from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative
+from gradaudit.tensors.strides import is_plain
+from gradaudit.tensors.trees import tensors_in
 
 # At a very steep point only full mode's work gives a verdict. The time is better spent on a hundred other examples.
 _MOST_CALLS = 300
+_SMALL, _NOW_AND_THEN = 30, 8
+_CALLS_WHEN_SMALL = 250  # for one derivative: every entry, and a second opinion on a few
 _DEVICE_TOLERANCE = 1e-5  # of a tensor's largest element
 
 
@@ -40,7 +46,7 @@ def diagnose(
     # The checker takes no derivative where a tensor is empty or not finite, and may stop because a moved input
     # is refused. Taking each derivative at the point itself tells what is the derivative's own doing.
     refused = False
-    for check in checks:
+    for check in dict.fromkeys([*checks, *doubts]):
         if isinstance(doubt := doubts.get(check), GradientMismatch):
             return Diagnosis("mismatch", str(doubt), check, doubt)
         try:
@@ -55,6 +61,21 @@ def diagnose(
     if not doubts and (refused or not stopped):
         return Diagnosis("passed")
     return Diagnosis("inconclusive", described([*doubts.values(), *stopped][0]))
+
+
+def worthwhile(call: Call, checks: Sequence[str]) -> list[str]:
+    """Gives a small example the nestings that nobody claims only now and then, since they would double its cost."""
+    if not _is_small(call) or seed_from(_inputs(call)) % _NOW_AND_THEN == 0:
+        return list(checks)
+    return [check for check in checks if check in PLAIN_CHECKS]
+
+
+def _inputs(call: Call) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors_in(call[1:]) if tensor.requires_grad]
+
+
+def _is_small(call: Call) -> bool:
+    return all(map(is_plain, inputs := _inputs(call))) and 0 < sum(tensor.numel() for tensor in inputs) < _SMALL
 
 
 def refusal(call: Call) -> Exception | None:
@@ -98,27 +119,35 @@ def compare(call: Call, reference: Call, checks: Sequence[str], time_limit: floa
 def _check_all(
     call: Call, checks: Sequence[str], time_limit: float | None, reference: Reference
 ) -> tuple[dict[str, Exception], list[Exception]]:
-    """Finds what did not pass, by check, and other errors. The widest check goes first, since it includes the rest."""
+    """Finds what did not pass, by check, and other errors. A second derivative waits for the first ones to pass."""
     doubts: dict[str, Exception] = {}
     stopped: list[Exception] = []
     names = {modes: check for check, modes in NESTINGS.items()}
-    settled: set[tuple[str, ...]] = set()
-    for modes in sorted((NESTINGS[check] for check in checks), key=lambda modes: (-len(set(modes)), -len(modes))):
-        options = CHECKS[names[modes]].options
-        # In the order that `check_grads` takes them.
-        included = [n for depth in range(len(modes)) for n in product(options["modes"], repeat=depth + 1)]
-        if modes in settled or any(names[n] in doubts for n in included[: included.index(modes)]):
+    wanted = {modes for check in checks for modes in (NESTINGS[check], NESTINGS[check][:1])}
+    unsettled: set[str] = set()
+    allowance, calls = _CALLS_WHEN_SMALL if _is_small(call) else math.inf, 0
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        nonlocal calls
+        if (calls := calls + 1) > allowance:
+            raise Inconclusive("The point is so steep that each entry needs a second opinion.")
+        return call.function(*args, **kwargs)
+
+    nestings = Nestings(counted, call.args, call.kwargs, reference, time_limit=time_limit, max_calls=_MOST_CALLS)
+    for modes in sorted(wanted, key=lambda modes: list(names).index(modes)):
+        if unsettled.intersection(modes):
             continue
         try:
-            check_call(call, names[modes], reference, time_limit=time_limit, max_calls=_MOST_CALLS)
-            settled.update(included)
-        except (GradientMismatch, Inconclusive) as doubt:
-            where = doubt.modes if doubt.modes in included else modes
-            doubts[names[where]] = doubt
-            settled.update(included[: included.index(where) + 1])
+            calls = 0
+            nestings.check(modes)
+            continue
+        except GradientMismatch as mismatch:
+            return doubts | {names[modes]: mismatch}, stopped
+        except Inconclusive as doubt:
+            doubts[names[modes]] = doubt
         except Exception as error:
             stopped.append(error)
-            settled.update(n for n in included if len(set(n)) == 2)  # each of these would meet the error again
+        unsettled.update(modes if len(modes) == 1 else ())
     return doubts, stopped
 
 

@@ -57,7 +57,7 @@ class Subject:
         ]
         claimed = self.database.dtypes(self.op, device, backward=True)
         shorts = st.sampled_from([dtype for dtype in _SHORT_DTYPES if not dtype or dtype in claimed])
-        return st.builds(values.shortened, st.one_of(by_dtype), shorts)
+        return st.builds(values.shortened, shorts, st.one_of(by_dtype))
 
     def call(self, example: Example, device: str) -> Call:
         def borrow(place: int | str) -> Any:

@@ -64,7 +64,7 @@ def encode(value: Any) -> Value:
     raise NotData(f"sparse or nested {type(value).__name__}" if isinstance(value, Tensor) else type(value).__name__)
 
 
-def shortened(example: Example, dtype: str) -> Example:
+def shortened(dtype: str, example: Example) -> Example:
     """Gives a float64 example in this dtype. With none, or if it is complex, it stays as it is."""
 
     def short(value: Value) -> Value:
