@@ -44,7 +44,7 @@ class Arrangement(Enum):
     """A way for a tensor to lie in memory, as the ops after a kernel may leave its cotangent."""
 
     CONTIGUOUS = "contiguous"
-    EXPANDED = "expanded, as after a sum"  # for equal values only
+    EXPANDED = "expanded, as after a sum"  # only for rows of equal values
     PERMUTED = "permuted, as after a transpose"
     SLICED = "a slice of wider rows, as after a cat"
     SPACED = "spaced out, as after a stack"
@@ -59,7 +59,9 @@ def arranged(values: Tensor, arrangement: Arrangement) -> Tensor:
     memory[::2], memory[1::2] = -3, 5
     inside = memory[_MARGIN : _MARGIN + 2 * count]
     if arrangement is Arrangement.EXPANDED:
-        return inside[0].copy_(values[(0,) * len(shape)]).expand(shape)
+        corner = values[(slice(1),) * len(shape)]
+        kept = corner if bool((values == corner).all()) else values[..., :1]
+        return inside[: kept.numel()].view(kept.shape).copy_(kept).expand(shape)
     if arrangement is Arrangement.SPACED or max(shape) == count:
         return inside[::2].view(shape).copy_(values)
     if arrangement is Arrangement.SLICED:

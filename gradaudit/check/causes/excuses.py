@@ -39,7 +39,7 @@ def noise(analytic: Analytic, row: int | None = None, gap: float = 0.0) -> Cause
     if problem.precision is not DOUBLE:
         return None
     whole, step = problem.columns.whole, random_step(analytic, problem.columns.whole)
-    fine = Line(problem, step, whole, thorough())
+    fine = Line(problem, step, whole, thorough(problem.rows.size))
     seen = fine.noise if row is None else fine.noise[row : row + 1]
     if not rms(seen) > max(_NOISY * DOUBLE.unit * rms(problem.value), gap * problem.options.eps / 100):
         return None

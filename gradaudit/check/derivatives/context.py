@@ -16,7 +16,7 @@ from torch import Tensor
 from gradaudit.check.derivatives import handwritten
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.reverse import Reverse
-from gradaudit.check.differences.layout import largest
+from gradaudit.check.differences.layout import largest, part, rms
 from gradaudit.check.differences.passes import Passes, autocast_devices
 from gradaudit.check.differences.problem import Problem, cancellation
 from gradaudit.check.errors import Cause, GradientMismatch, Kind, with_causes
@@ -46,8 +46,17 @@ class Context:
         self.notes: list[str] = []
         weights = self._source.rounded(self._problem.draws.weights(self._source.size))
         self.first = Trial(weights, analytic.product(weights, self._send_first(weights)))
-        # Equal weights add up where random ones cancel, and float16 has little room for that.
-        self.constant = torch.full_like(weights, 1 / _HALF_RANGE if torch.float16 in self._problem.point.dtypes else 1)
+
+    @cached_property
+    def constant(self) -> Tensor:
+        """Gives ones. In 16 bits a long sum of those stalls or overflows, so there each row has a sign of its own."""
+        source, weights = self._source, torch.ones_like(self.first.weights)
+        if self._problem.precision.is_short:
+            for tensor, span, width in zip(source.tensors, source.spans, source.widths, strict=True):
+                if span and tensor.dim():
+                    rows = part(weights, span).view(-1, tensor.shape[-1] * width)
+                    rows.copy_(part(self.first.weights, span).view(rows.shape)[:, :1].sign())
+        return weights
 
     @cached_property
     def sparse(self) -> Tensor:
@@ -131,9 +140,9 @@ class Context:
     ) -> Iterator[tuple[str, float, Trial, list[Trial]]]:
         """Gives trials whose results, divided by a scale, must be the sum of others'."""
         first = self.first
-        for part in parts:
-            total = self._source.rounded(first.weights + part)
-            yield "adding two", 1.0, Trial(total, self._send(total)), [first, Trial(part, self._send(part))]
+        for other in parts:
+            total = self._source.rounded(first.weights + other)
+            yield "adding two", 1.0, Trial(total, self._send(total)), [first, Trial(other, self._send(other))]
         for scale in scales:
             if scale != 1:
                 weights = scale * first.weights
@@ -151,10 +160,9 @@ class Context:
             return True
         allowed = sizes * share + (precision.margin * precision.unit * largest(sizes) + cancellation(problem))
         for span in filter(None, self._analytic.target.spans):
-            part = slice(span.start, span.stop)
-            allowed[part] += share * sizes[part].square().mean().sqrt()
+            part(allowed, span).add_(share * rms(part(sizes, span)))
             if measured:
-                allowed[part] += _NOISES * largest(self._rounding[part])
+                part(allowed, span).add_(_NOISES * largest(part(self._rounding, span)))
         return bool((gap <= allowed).all())
 
     @cached_property
@@ -170,7 +178,7 @@ class Context:
         least, most = max(each.tiny for each in formats), min(each.max for each in formats)
         small, large = (_SMALL, _LARGE) if most > _LARGE else (1 / _HALF_RANGE, _HALF_RANGE)
         spans = filter(None, self._analytic.target.spans)
-        sizes = [size for span in spans if (size := largest(self.first.result[span.start : span.stop]).item())] or [1]
+        sizes = [size for span in spans if (size := largest(part(self.first.result, span)).item())] or [1]
         small = max(small, 2.0 ** math.ceil(math.log2(least * _HEADROOM) - math.log2(min(sizes))))
         sizes += [size for trial in trials if 0 < (size := largest(trial.result).item()) < math.inf]
         large = min(large, 2.0 ** math.floor(math.log2(most / _HEADROOM) - math.log2(max(sizes))))

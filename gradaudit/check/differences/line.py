@@ -14,6 +14,7 @@ from gradaudit.check.differences.layout import part, rms
 from gradaudit.check.differences.problem import Problem
 
 _SIGMAS = 3
+_FEW_OUTPUTS = 256
 _CLEAR_OF = 2.0**-40  # an edge of a domain
 _CLEAR_CHANGE = 2  # spacings of its format: an output's smaller change is mostly its rounding
 
@@ -34,14 +35,19 @@ def quick() -> Stencil:
     return Stencil((-1, 1, 2), torch.tensor([-0.5, 0.5, 0], dtype=torch.float64), third, third[None])
 
 
+def thorough(outputs: int) -> Stencil:
+    """A quartic fitted to many points, which bears wider steps. Few outputs need more points to even out noise."""
+    return _fitted(48 if outputs <= _FEW_OUTPUTS else 16)
+
+
 @cache
-def thorough() -> Stencil:
-    """A quartic fitted to many points, which bears wider steps. What a sextic leaves over is noise."""
-    nodes = torch.cat([torch.arange(-7.5, 8, dtype=torch.float64) / 4, torch.tensor([2.0], dtype=torch.float64)])
+def _fitted(count: int) -> Stencil:
+    """What a sextic leaves over is noise."""
+    nodes = ((torch.arange(count + 1, dtype=torch.float64) + 0.5) * (4 / count) - 2).clamp_(max=2)
     powers = nodes[:-1, None] ** torch.arange(7)
     slope, sextic = torch.linalg.pinv(powers[:, :5])[1], torch.linalg.pinv(powers)[1]
     leftover = torch.linalg.svd(powers).U[:, 7:].T
-    weights = (slope, slope - sextic, leftover * slope.norm() / len(leftover) ** 0.5)
+    weights = (slope, (slope - sextic) / 2, leftover * slope.norm() / len(leftover) ** 0.5)
     return Stencil(tuple(nodes.tolist()), *(torch.nn.functional.pad(each, (0, 1)) for each in weights))
 
 

@@ -22,6 +22,11 @@ class Precision:
     stride: float  # the step of a `Line`, relative to the size of its inputs
     slack: float  # how far a sum of many entries may be off, since a derivative's roundings can lean one way
 
+    @property
+    def is_short(self) -> bool:
+        """Whether it is that of a format of 16 bits or fewer."""
+        return self.unit > SINGLE.unit
+
 
 DOUBLE = Precision(
     unit=2**-52,

@@ -173,7 +173,7 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
     wide = request.pose(double, modes, DOUBLE)
     require_finite(wide.problem)
     try:
-        result = _in_double(wide, request, widened=True)
+        result = _between_roundings(wide, problem, request)
     except _RoundsInside:
         wide = request.pose(double, modes, SINGLE)
         result = _in_short_format(wide, Context(wide), request)
@@ -184,6 +184,20 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
         [context.first.weights, context.sparse, context.constant]
     )
     return replace(result, calls=wide.problem.calls, widened=True, resolution=max(resolution, result.resolution or 0))
+
+
+def _between_roundings(wide: Analytic, given: Problem, request: Request) -> Derivative:
+    """Checks the float64 version. With 16 bits, ties are the format's doing, so it may move within one rounding."""
+    try:
+        return _in_double(wide, request, widened=True)
+    except Inconclusive as doubt:
+        precision, problem = precision_of(given.point.inputs), wide.problem
+        if doubt.causes or not precision.is_short:
+            raise
+    moved = wide.at(problem.position * (1 - problem.draws.weights(problem.columns.size).abs() * precision.unit / 8))
+    result = _in_double(moved, request, widened=True)
+    request.notes.append("The inputs lie on a tie or a kink, so the formula was checked less than a rounding away.")
+    return result
 
 
 def _in_double(analytic: Analytic, request: Request, *, widened: bool) -> Derivative:

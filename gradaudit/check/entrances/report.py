@@ -48,6 +48,6 @@ class Report:
         lines = [f"Checked {', '.join(self.outputs)} with respect to {', '.join(self.inputs)} (seed {self.seed})"]
         for each in self.derivatives:
             how = f"{each.method}, {each.calls} calls" + (", against float64" if each.widened else "")
-            lines.append(f"  {describe(each.modes)}: {how}; {each.strictness}")
+            lines.append(f"  {describe(each.modes)}: {how}\n    {each.strictness}")
         lines += [f"  Not checked, though it requires grad and feeds the outputs: {name}" for name in self.unchecked]
         return "\n".join(lines + [f"  {note}" for note in self.notes])

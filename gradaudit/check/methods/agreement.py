@@ -85,7 +85,9 @@ class Agreement:
             witness = self._witness(vector, index)
             if abs(witness.analytic - witness.numeric) > options.atol + options.rtol * abs(witness.numeric):
                 raise self._mismatch(gaps, index, vector)
-        if gaps.suspects().any() and rms(gaps.error) > _NOISIEST * rms(gaps.wanted) + self._sway(gaps, vector):
+        if gaps.suspects()[: gaps.layout.size].any() and rms(gaps.error) > _NOISIEST * rms(gaps.wanted) + self._sway(
+            gaps, vector
+        ):
             raise options.inconclusive(
                 f"Rounding swamps the derivative in the given dtypes: it is {rms(gaps.error):.3g} from its value in "
                 f"{self._trusted}, on values of about {rms(gaps.wanted):.3g}. Check at another point."
@@ -114,15 +116,26 @@ class Agreement:
             is_held = self.tolerance.is_reference and gaps.layout.size == self.sides.found.problem.columns.size
             held = gaps.coordinate(gaps.worst(suspects)) if is_held else None
             suspects &= gaps.recur_in(self._nearby(gaps, vector, held))
+        if suspects.any() and not suspects[: gaps.layout.size].any() and self._may_saturate:
+            suspects &= gaps.recur_in(self._nearby(gaps, vector, shrink=True))
         return gaps.worst(suspects) if suspects.any() else None
 
-    def _nearby(self, gaps: Differences, vector: Tensor | None, held: int | None = None) -> Differences:
+    @property
+    def _may_saturate(self) -> bool:
+        """Whether nothing shows what rounding does to a derivative that is all but zero, as that of tanh(5) is."""
+        return self.sides.peer is None and self.tolerance.precision is not DOUBLE
+
+    def _nearby(
+        self, gaps: Differences, vector: Tensor | None, held: int | None = None, shrink: bool = False
+    ) -> Differences:
         """Moves the inputs and the vector far enough to change every rounding that could have caused such gaps."""
         analytic = self.sides.found
         problem, position = analytic.problem, analytic.problem.position
         share = rms(gaps.error.nan_to_num(0, 0, 0)) / (rms(gaps.wanted) or 1)
         nudge = max(2 * self.tolerance.precision.unit, min(4 * share, _WIDEST_NUDGE / 2))
         move = position * problem.draws.weights(len(position)) * nudge
+        if shrink:
+            move -= position / 2
         if held is not None:
             move[held] = 0
         # A probability must stay one: on a GPU, a kernel's refusal is fatal.

@@ -27,9 +27,9 @@ _SHARP_TAIL = 0.4
 _BLUNTEST = 0.1  # that still counts as a pass
 _TAIL_STRIDE = 2  # times that of a whole tensor: so few elements bend the function less
 _WIDEST = 0.5  # stride
-_STEADY = 0.3  # of a gap: how far it may differ at another step
-# The steps to try, as powers of the ratio between them, and whether with many points.
-_PLAN = ((1, False), (-1, False), (1, True), (2, True), (0, True), (-2, False), (-1, True), (-3, False), (-2, True))
+_MANY = 4096  # outputs, over which chance evens out
+_FINER = 4  # strides below the first
+_STEADY = 0.25  # of a gap: how far it may differ at another step
 
 
 class _Move(NamedTuple):
@@ -40,10 +40,15 @@ class _Move(NamedTuple):
     is_tail: bool
 
 
-class _Suspicion(NamedTuple):
+class _Attempt(NamedTuple):
+    """What one line shows, in its worst reading."""
+
+    stride: float
+    many: bool  # whether it has many points
+    line: Line
     cotangent: Tensor
     reading: Reading
-    stride: float
+    resolution: float
 
 
 class Sums:
@@ -58,9 +63,18 @@ class Sums:
         # Normalisations cancel a constant and their own output, so there a missing term is all that is left.
         self._cotangents = [*cotangents, *self._by_output([problem.value], together=True)]
         self._stride, self._ratio = problem.precision.stride, 4 if problem.precision is SINGLE else 2
-        gradient = analytic.gradient(cotangents[0])
         self._reach = reach(problem)
-        self._direction = gradient.where(gradient != 0, problem.draws.weights(len(gradient))).sign_() * self._reach
+        self._direction = self._signs() * self._reach
+
+    def _signs(self) -> Tensor:
+        """Follows the gradients. Where they are zero it leans one way, since what is missing there often does."""
+        columns, (random, constant, _, *own) = self._problem.columns, self._cotangents
+        total = columns.zeros()
+        for weight, cotangent in zip((2, 1, 1), (random, constant, *own), strict=False):
+            gradient = self._analytic.gradient(cotangent).nan_to_num(0, 0, 0)
+            for span in columns.spans:
+                part(total, span).add_(normalised(part(gradient, span)), alpha=weight)
+        return total.where(total != 0, self._problem.draws.weights(columns.size) + 1.5).sign_()
 
     def check(self) -> float:
         """Raises unless the sums agree. Gives the least error in the scale of any one input's gradient that shows."""
@@ -81,28 +95,20 @@ class Sums:
         return resolutions
 
     def _settle(self, move: _Move, first: Line, cotangents: list[Tensor]) -> float:
-        """Tries other steps until the sums agree sharply, or differ by the same amount at two steps."""
-        best, is_flat, at_kink = math.inf, False, False
-        suspicions: list[_Suspicion] = []
-        for stride, line, used in self._attempts(move, first, cotangents):
-            for suspicion in suspicions:
-                if suspicion.stride != stride and self._is_steady(suspicion, line, stride):
-                    if self._fails_nearby(move, suspicion):
-                        raise self._mismatch(move, suspicion)
-                    at_kink = True
-            suspicions = [] if at_kink else suspicions
-            readings = [along(line, self._analytic, cotangent, self._slack) for cotangent in used]
-            worst = max(range(len(used)), key=lambda number: readings[number].excess)
-            if readings[worst].excess > 1:
-                suspicions.append(_Suspicion(used[worst], readings[worst], stride))
+        """Tries other steps until the sums agree sharply, or show a fault."""
+        best, is_flat = math.inf, False
+        for attempt in self._attempts(move, first, cotangents):
+            if attempt.reading.excess > 1:
+                if self._is_steady(move, attempt) and self._fails_nearby(move, attempt):
+                    raise self._mismatch(move, attempt)
                 continue
-            resolution = min(each.resolution for each in readings)
-            best, is_flat = min(best, resolution), is_flat or (resolution >= 1 and self._would_show(move, line))
+            best = min(best, attempt.resolution)
+            is_flat |= attempt.resolution >= 1 and self._would_show(move, attempt.line)
             if best <= max(_SHARP_TAIL if move.is_tail else _SHARP, 2 * self._slack):
                 return best
         if best <= max(_BLUNTEST, 4 * self._slack):
             return best
-        if (is_flat and best >= 0.5) or (move.is_tail and not at_kink):
+        if move.is_tail or (is_flat and best >= 0.5):
             return 0.0
         name = self._problem.columns.names[move.input]
         how = f"only to within {best:.0%}" if best < 1 else "at no step"
@@ -111,17 +117,40 @@ class Sums:
             "that rounding hides. Check at another point, or pass reference=."
         )
 
-    def _attempts(self, move: _Move, first: Line, given: list[Tensor]) -> Iterator[tuple[float, Line, list[Tensor]]]:
-        if first.is_finite:
-            yield self._stride, first, given
-        for power, many in _PLAN:
-            stride = self._stride * self._ratio**power
-            if stride <= _WIDEST and (line := self._line(self._analytic, move, stride, many)).is_finite:
-                yield stride, line, [*given, *self._by_output([line.echo])]
+    def _attempts(self, move: _Move, first: Line, given: list[Tensor]) -> Iterator[_Attempt]:
+        """Goes to finer steps for as long as they do better, and then with many points to wider ones."""
+
+        def attempt(stride: float, many: bool = False) -> _Attempt:
+            line = self._line(self._analytic, move, stride, many)
+            return self._read(stride, many, line, [*given, *self._by_output([line.echo])])
+
+        def is_better(new: _Attempt, old: _Attempt) -> bool:
+            return new.resolution < old.resolution or old.reading.excess > 1 or not old.line.is_finite
+
+        best = self._read(self._stride, False, first, given)
+        yield best
+        for _ in range(_FINER):
+            yield (finer := attempt(best.stride / self._ratio))
+            if not is_better(finer, best):
+                break
+            best = finer
+        stride = best.stride
+        while stride <= _WIDEST:
+            yield (wider := attempt(stride, many=True))
+            if stride > self._stride and best.resolution < min(wider.resolution, _SHARP_TAIL):
+                break
+            best, stride = min(best, wider, key=lambda each: each.resolution), stride * self._ratio
+
+    def _read(self, stride: float, many: bool, line: Line, cotangents: list[Tensor]) -> _Attempt:
+        readings = [along(line, self._analytic, cotangent, self._slack) for cotangent in cotangents]
+        worst = max(range(len(readings)), key=lambda number: readings[number].excess)
+        resolution = min(each.resolution for each in readings) if line.is_finite else math.inf
+        return _Attempt(stride, many, line, cotangents[worst], readings[worst], resolution)
 
     def _line(self, analytic: Analytic, move: _Move, stride: float, many: bool = False) -> Line:
-        span = self._problem.columns.spans[move.input]
-        return Line(analytic.problem, stride * move.direction, span, thorough() if many else quick())
+        problem = analytic.problem
+        stencil = thorough(problem.rows.size) if many else quick()
+        return Line(problem, stride * move.direction, problem.columns.spans[move.input], stencil)
 
     def _by_output(self, vectors: list[Tensor], *, together: bool = False) -> list[Tensor]:
         """Adds them up as equals into a cotangent for each output, so that a large one hides no other."""
@@ -129,33 +158,44 @@ class Sums:
         for span in filter(None, rows.spans):
             for vector in vectors:
                 part(total, span).add_(normalised(part(vector, span)))
-        total = rows.rounded(total)
+        total = rows.rounded(total.nan_to_num_(0, 0, 0))
         return [restrict(total, span) for span in ([rows.whole] if together else rows.spans) if part(total, span).any()]
 
-    def _is_steady(self, suspicion: _Suspicion, line: Line, stride: float) -> bool:
-        """Whether the gap is the same at this step. One that truncation or a nearby kink causes is not."""
-        again = along(line, self._analytic, suspicion.cotangent, self._slack)
-        before = suspicion.reading.gap / suspicion.stride
-        return again.excess > 0.5 and abs(again.gap / stride - before) <= _STEADY * abs(before)
+    def _is_steady(self, move: _Move, suspect: _Attempt) -> bool:
+        """Whether the gap stays at finer steps, or at a wider one if they are lost in noise. Truncation's does not."""
+        gap, seen = suspect.reading.gap, False
+        for factor in (1 / 2, 1 / 4, 2) if math.isfinite(gap) else ():
+            if factor > 1 and seen:
+                break
+            line = self._line(self._analytic, move, factor * suspect.stride, suspect.many)
+            again = along(line, self._analytic, suspect.cotangent, self._slack)
+            if again.allowed < 1.5 * factor * abs(gap):
+                if abs(again.gap / factor - gap) > max(_STEADY * abs(gap), again.allowed / factor / 3):
+                    return False
+                seen = True
+        return seen
 
-    def _fails_nearby(self, move: _Move, suspicion: _Suspicion) -> bool:
-        """Whether the sums also differ at a point that has left any kink or tie."""
-        problem = self._problem
-        away = problem.draws.weights(problem.columns.size) * self._reach * min(suspicion.stride, 1 / 8)
-        try:
-            moved = self._analytic.at(problem.position + away)
-        except (RuntimeError, ValueError):  # the point is at the edge of the function's domain
-            return False
-        line = self._line(moved, move, suspicion.stride, many=problem.rows.size < 16)
-        return line.is_finite and 0.7 < along(line, moved, suspicion.cotangent, self._slack).excess < math.inf
+    def _fails_nearby(self, move: _Move, suspect: _Attempt) -> bool:
+        """Whether the gap is much the same at points that have left any kink or tie."""
+        problem, gap = self._problem, suspect.reading.gap
+        for _ in range(1 if suspect.cotangent.count_nonzero() > _MANY and not move.is_tail else 3):
+            away = problem.draws.weights(problem.columns.size) * self._reach * min(suspect.stride, 1 / 8)
+            try:
+                moved = self._analytic.at(problem.position + away)
+            except (RuntimeError, ValueError):  # the point is at the edge of the function's domain
+                return False
+            again = along(self._line(moved, move, suspect.stride, suspect.many), moved, suspect.cotangent, self._slack)
+            if not (0.5 < again.gap / gap < 2 and again.excess > 0.6):
+                return False
+        return True
 
     def _would_show(self, move: _Move, line: Line) -> bool:
         """Whether a slope as small as the tolerance would stand out from the noise."""
         step = rms(part(line.shift, self._problem.columns.spans[move.input]))
         return largest(line.noise).item() <= self._problem.options.atol * step
 
-    def _mismatch(self, move: _Move, suspicion: _Suspicion) -> GradientMismatch:
-        name, found = self._problem.columns.names[move.input], suspicion.reading
+    def _mismatch(self, move: _Move, suspect: _Attempt) -> GradientMismatch:
+        name, found = self._problem.columns.names[move.input], suspect.reading
         moved = "its last elements" if move.is_tail else "all its elements"
         error = self._problem.options.mismatch(
             f"Jacobian mismatch with respect to {name}, in a weighted sum over {moved}.\n"
@@ -163,5 +203,5 @@ class Sums:
             f"  numeric:    {found.expected:.6g}  (give or take {found.allowed:.2g})",
             input_name=name,
         )
-        lead = Lead(move.input, suspicion.stride * move.direction, suspicion.cotangent, found.gap)
+        lead = Lead(move.input, suspect.stride * move.direction, suspect.cotangent, found.gap)
         return explained(error, self._analytic, lead)
