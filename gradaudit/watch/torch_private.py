@@ -1,6 +1,7 @@
 """Every private name of torch that watching needs."""
 
 import importlib
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
@@ -53,3 +54,8 @@ def has_cpp_backward(outputs: Iterable[Tensor], inputs: Iterable[Tensor]) -> boo
             seen.add(node)
             pending += (following for following, _ in node.next_functions)
     return False
+
+
+def is_from_the_engine(error: BaseException) -> bool:
+    """Whether autograd itself has raised it, and no backward in Python."""
+    return traceback.extract_tb(error.__traceback__)[-1].name == "_engine_run_backward"

@@ -57,12 +57,14 @@ def identity_forward(trial: Trial) -> str:
     (x,) = trial.inputs
     far = 100 * noise(x, 0)
     for y, far_y, cotangent in zip(trial.outputs, trial.run(far), trial.cotangents, strict=True):
-        if torch.equal(y, x) and torch.equal(far_y, far) and (gradient := trial.gradients[0]).any():
-            if torch.equal(gradient, cotangent):
+        if torch.equal(y, x) and torch.equal(far_y, far):
+            if torch.equal(gradient := trial.gradients[0], cotangent):
                 return ""
             factor = (gradient * cotangent.conj()).sum().real / cotangent.abs().square().sum()
             if not torch.allclose(gradient, factor * cotangent, rtol=1e-2):
                 return "The forward is the identity, and the backward alters the gradient."
+            if not gradient.any():
+                return "The forward is the identity, and the backward stops the gradient."
             what = "reverses the gradient, multiplying it" if factor < 0 else "scales the gradient"
             return f"The forward is the identity, and the backward {what} by {factor:.3g}."
     return ""
@@ -139,6 +141,13 @@ def added_penalty(trial: Trial) -> str:
     return ""
 
 
+def zeros_for_none(trial: Trial) -> str:
+    snapshot = trial.snapshot
+    if trial.chosen[0] not in snapshot.differentiated and len(snapshot.inputs) > 1 and not trial.gradients[0].any():
+        return f"The backward gives zeros for {trial.name}, which no test differentiates. They may stand for None."
+    return ""
+
+
 def ignored_outputs(trial: Trial) -> str:
     def is_heeded(index: int) -> bool:
         alone = [cotangent * (place == index) for place, cotangent in enumerate(trial.cotangents)]
@@ -169,7 +178,8 @@ def random_estimate(trial: Trial) -> str:
     """A gradient that draws random numbers need be right only on average. It is excused unless clearly biased."""
     (x,) = trial.inputs
     again = trial.pulled(trial.cotangents, seed=1)[0]
-    if not again.isfinite().all() or torch.equal(again, trial.gradients[0]):
+    repeats = torch.equal(again, trial.gradients[0]) and all(map(torch.equal, trial.run(seed=1), trial.outputs))
+    if repeats or not again.any() or not again.isfinite().all():
         return ""
     direction = torch.stack([trial.pulled(trial.cotangents, seed)[0] for seed in range(2, 10)]).mean(0)
     step = direction * _step(x) * x.abs().max() / direction.abs().max()
@@ -213,4 +223,12 @@ def may_be_transposed(trial: Trial, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (straight_through, added_penalty, ignored_outputs, free_rotation, random_estimate, approximation)
+EXCUSES = (
+    zeros_for_none,
+    straight_through,
+    added_penalty,
+    ignored_outputs,
+    free_rotation,
+    random_estimate,
+    approximation,
+)

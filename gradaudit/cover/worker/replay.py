@@ -1,6 +1,5 @@
 """Gives a recorded call to `check_grads`, and tells a wrong gradient from one that only looks wrong."""
 
-import traceback
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -24,9 +23,7 @@ from gradaudit.ops.samples import Call
 from gradaudit.tensors.structure import Structure, essential, structures
 from gradaudit.tensors.trees import map_leaves
 from gradaudit.watch.taps import Form
-from gradaudit.watch.torch_private import has_cpp_backward
-
-_ENGINE = "_engine_run_backward"  # the last frame of an error that autograd itself raises
+from gradaudit.watch.torch_private import has_cpp_backward, is_from_the_engine
 
 
 class Replayed(NamedTuple):
@@ -48,7 +45,7 @@ def replay(suite: WatchedSuite, file: Path) -> tuple[Comparison, tuple[str, ...]
     try:
         snapshot = Snapshot.load(file)
         call = _described(snapshot.given(snapshot.tensors))
-        found = _replay(snapshot)
+        found = compared(snapshot)
     except Exception as error:
         found = Replayed(Comparison("inconclusive", f"It cannot be replayed: {_gist(error)}"))
     comparison = structs.replace(found.comparison, call=storable(call), note=storable(found.comparison.note))
@@ -72,7 +69,7 @@ class _Bare(str):
     __repr__ = str.__str__
 
 
-def _replay(snapshot: Snapshot) -> Replayed:
+def compared(snapshot: Snapshot) -> Replayed:
     given = Trial(snapshot, snapshot.tensors, tuple(snapshot.inputs))
     if snapshot.form is Form.COMPILED and not _has_cpp_backward(given):
         return Replayed(Comparison("inconclusive"), has_backward=False)
@@ -81,15 +78,14 @@ def _replay(snapshot: Snapshot) -> Replayed:
     try:
         trial = _differentiable(given)
     except Exception as error:
-        if snapshot.form is not Form.COMPILED and traceback.extract_tb(error.__traceback__)[-1].name == _ENGINE:
+        if snapshot.form is not Form.COMPILED and is_from_the_engine(error):
             return Replayed(Comparison("differs", f"Autograd refuses its result: {_gist(error)}"), given)
         given.run()  # if this raises too, the backward is not to blame
         return Replayed(Comparison("inconclusive", f"The backward raises {_gist(error)}", excused=True))
-    # An input that the test did not differentiate may well get None, or zeros in its place.
-    pairs = zip(trial.chosen, trial.gradients, strict=True)
-    chosen = tuple(number for number, gradient in pairs if number in snapshot.differentiated or gradient.any())
+    pairs = zip(trial.chosen, trial.returned(trial.cotangents), strict=True)
+    chosen = tuple(number for number, found in pairs if number in snapshot.differentiated or found is not None)
     if not chosen or not trial.outputs:
-        return Replayed(Comparison("inconclusive", "No input gets a gradient at the recorded values."))
+        return Replayed(Comparison("inconclusive", "The backward gives no input a gradient, and no test asks for one."))
     return _judge(replace(trial, chosen=chosen))
 
 

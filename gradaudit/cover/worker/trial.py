@@ -81,12 +81,15 @@ class Trial:
 
     def pulled(self, cotangents: Sequence[Tensor], seed: int = 0) -> list[Tensor]:
         """Runs the backward. Where it returns None, that is zeros."""
+        pairs = zip(self.inputs, self.returned(cotangents, seed), strict=True)
+        return [torch.zeros_like(x).to_dense() if found is None else found.to_dense() for x, found in pairs]
+
+    def returned(self, cotangents: Sequence[Tensor], seed: int = 0) -> Sequence[Tensor | None]:
         inputs, outputs = self.graph(seed)
         pairs = [(y, cotangent.clone()) for y, cotangent in zip(outputs, cotangents, strict=True) if y.requires_grad]
         if not pairs:
-            return [torch.zeros_like(x) for x in inputs]
-        found = torch.autograd.grad([y for y, _ in pairs], inputs, [v for _, v in pairs], materialize_grads=True)
-        return [gradient.to_dense() for gradient in found]
+            return [None] * len(inputs)
+        return torch.autograd.grad([y for y, _ in pairs], inputs, [v for _, v in pairs], allow_unused=True)
 
     def check(self, **options: Any) -> Exception | None:
         """Gives what `check_grads` raises, if anything."""

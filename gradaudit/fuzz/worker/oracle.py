@@ -7,20 +7,23 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from gradaudit.check import GradientMismatch, Inconclusive
-from gradaudit.check.differences.draws import seed_from
+from gradaudit.check.differences.draws import Draws, seed_from
 from gradaudit.check.entrances.one_by_one import Nestings
 from gradaudit.check.entrances.products import Products
+from gradaudit.check.errors import Kind, Mode
 from gradaudit.ops.checking import Reference
 from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative
 from gradaudit.tensors.strides import is_plain
-from gradaudit.tensors.trees import tensors_in
+from gradaudit.tensors.trees import map_tensors, tensors_in
+from gradaudit.tensors.widths import in_double
 
 # At a very steep point only full mode's work gives a verdict. The time is better spent on a hundred other examples.
 _MOST_CALLS = 300
 _SMALL, _NOW_AND_THEN = 30, 8
 _CALLS_WHEN_SMALL = 250  # for one derivative: every entry, and a second opinion on a few
+_STEP = 1e-6
 _DEVICE_TOLERANCE = 1e-5  # of a tensor's largest element
 
 
@@ -142,13 +145,38 @@ def _check_all(
             nestings.check(modes)
             continue
         except GradientMismatch as mismatch:
-            return doubts | {names[modes]: mismatch}, stopped
+            if not any(cause.kind is Kind.NAN for cause in mismatch.causes) or _is_smooth(call, modes[:-1]):
+                return doubts | {names[modes]: mismatch}, stopped
+            doubts[names[modes]] = Inconclusive("The derivative is NaN at a kink, or at the edge of the domain.")
         except Inconclusive as doubt:
             doubts[names[modes]] = doubt
         except Exception as error:
             stopped.append(error)
         unsettled.update(modes if len(modes) == 1 else ())
     return doubts, stopped
+
+
+def _is_smooth(call: Call, modes: tuple[Mode, ...]) -> bool:
+    """Whether this derivative has one slope on both sides. We plant zeros, so a NaN where it has none is our doing."""
+
+    def at(step: float) -> torch.Tensor:
+        draws = Draws(0, torch.device("cpu"))
+
+        def moved(x: torch.Tensor) -> torch.Tensor:
+            if not x.requires_grad:
+                return in_double(x)
+            wide = in_double(x.detach())
+            return (wide + step * draws.like(wide.cpu()).to(x.device)).requires_grad_()
+
+        found = Products(call.function, *map_tensors(call[1:], moved)).of(modes)
+        return torch.cat([y.detach().flatten() for y in found])
+
+    try:
+        behind, here, ahead = at(-_STEP), at(0), at(_STEP)
+    except Exception:
+        return False
+    bend = (ahead + behind - 2 * here).abs()
+    return bool((bend <= 0.01 * (ahead - behind).abs() + 1e-3 * _STEP * (1 + here.abs())).all())
 
 
 def _difference(found: torch.Tensor, expected: torch.Tensor) -> str:
