@@ -150,9 +150,8 @@ def sweep(count: int, seed: int, with_reference: bool) -> None:
     columns = ["planted", "fault wrong", "fault inconclusive", "twin wrong", "twin inconclusive"]
     header = ["Dtype", "Fault", "Planted", "Caught", "Inconclusive", "False alarms", "Twins inconclusive"]
     print_table(header, [[*key, *(counts[column] for column in columns)] for key, counts in sorted(tally.items())])
-    print(
-        f"A right kernel takes a median of {statistics.median(passes):g} passes and {1000 * statistics.median(seconds):.0f} ms.\n"
-    )
+    milliseconds = 1000 * statistics.median(seconds)
+    print(f"A right kernel takes a median of {statistics.median(passes):g} passes and {milliseconds:.0f} ms.\n")
 
 
 def real_size() -> None:

@@ -128,6 +128,11 @@ def graph_dtypes(outputs: Iterable[Tensor]) -> set[torch.dtype]:
     return {result.dtype for node in graph_nodes(outputs) for result in node._input_metadata}
 
 
+def cpu_matmul_format() -> str:
+    """Names the format in which the CPU has been allowed to multiply float32 matrices."""
+    return str(getattr(getattr(torch.backends.mkldnn, "matmul", None), "fp32_precision", "none"))
+
+
 def forward_stack(node: Any) -> list[str]:
     """Gives the formatted frames in which a node was made under anomaly detection, outermost first."""
     return list(node.metadata.get("traceback_", ()))

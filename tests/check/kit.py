@@ -2,11 +2,13 @@
 
 import re
 
+import pytest
 import torch
+import torch.nn.functional as F
 
 from gradaudit import check
 
-F64, C128 = torch.float64, torch.complex128
+F64, C128, F32, BF16 = torch.float64, torch.complex128, torch.float32, torch.bfloat16
 
 
 def rnd(*shape, dtype=F64, device="cpu", seed=0):
@@ -40,6 +42,47 @@ def custom(forward, backward, jvp=None):
 def spoil(change):
     """The identity, with `change` applied to its gradient and to its tangent."""
     return custom(torch.clone, lambda x, g: change(g), lambda x, t: change(t))
+
+
+def scaled(factor):
+    return spoil(lambda g: g * factor)
+
+
+halved = custom(torch.square, lambda x, g: g * x)
+
+
+def kernel(dtype, formula, passes=None):
+    """Takes this dtype only, and computes the formula in float32. Each pass adds an item to `passes`."""
+    passes = [] if passes is None else passes
+
+    def forward(*inputs):
+        passes.append("forward")
+        if inputs[0].dtype != dtype:
+            raise TypeError("unsupported dtype")
+        return formula(*(x.float() for x in inputs)).to(dtype)
+
+    def backward(*tensors):
+        passes.append("backward")
+        with torch.enable_grad():
+            *wide, g = (x.detach().float().requires_grad_() for x in tensors)
+            return tuple(each.to(dtype) for each in torch.autograd.grad(formula(*wide), wide, g))
+
+    return custom(forward, backward)
+
+
+def attention(factor, passes=None):
+    """Takes bfloat16 only. The gradient of its queries is off by the factor."""
+    return kernel(BF16, lambda q, k, v: F.scaled_dot_product_attention(scaled(factor)(q), k, v), passes)
+
+
+def heads():
+    return [rnd(1, 2, 128, 64, dtype=BF16, seed=seed) for seed in range(3)]
+
+
+def mismatch(*args, **options):
+    with pytest.raises(check.GradientMismatch) as caught:
+        check.check_grads(*args, **options)
+    return caught.value
 
 
 def unmaterialized(forward, backward, jvp=None):

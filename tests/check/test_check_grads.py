@@ -6,15 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradaudit.check import GradientMismatch, Inconclusive, check_grads
-from tests.check.kit import C128, F64, custom, rnd, shown, spoil, val
+from tests.check.kit import C128, F64, custom, mismatch, rnd, shown, spoil, val
 
 BOTH = ("rev", "fwd")
-
-
-def mismatch(*args, **options):
-    with pytest.raises(GradientMismatch) as caught:
-        check_grads(*args, **options)
-    return caught.value
 
 
 def test_every_nesting_is_checked():
@@ -33,8 +27,10 @@ def test_report_reads_well():
         str(report),
         """\
 Checked output with respect to args[0] (seed 7)
-  rev: probe, 15 calls, against float64; each entry to atol 1e-05, rtol 0.001; scale to 0.0045% in the given dtypes
-  rev over rev: probe, 14 calls, against float64; each entry to atol 1e-05, rtol 0.001; scale to 0.0048% in the given dtypes""",
+  rev: probe, 15 calls, against float64
+    each entry to atol 1e-05, rtol 0.001; scale to 0.0045% in the given dtypes
+  rev over rev: probe, 14 calls, against float64
+    each entry to atol 1e-05, rtol 0.001; scale to 0.0048% in the given dtypes""",
     )
 
 

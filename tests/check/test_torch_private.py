@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from gradaudit.check import torch_private
 from gradaudit.check.derivatives.handwritten import Watch
@@ -70,3 +71,51 @@ def test_fast_mode_gives_its_verdict_without_the_full_jacobian(forward):
     assert torch_private.fast_mode_passes(torch.sin, (rnd(50),), forward, **options)
     assert not torch_private.fast_mode_passes(wrong, (rnd(50),), forward, **options)
     assert wrong.calls < 10
+
+
+def test_plain_backward_adds_to_grad_under_a_mode():
+    watch, x = Watch(), rnd(2)
+    torch_private.accumulate([spoil(torch.neg)(x)], [torch.ones_like(x)], watch)
+    assert watch.saw_python and x.grad.tolist() == [-1, -1]
+
+
+def test_graph_shows_its_leaves_and_the_dtypes_inside():
+    x = rnd(2)
+    outputs = [x.half().sin().double()]
+    assert [leaf is x for leaf in torch_private.graph_leaves(outputs)] == [True]
+    assert torch_private.graph_dtypes(outputs) == {torch.float64, torch.float16}
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly")
+def test_node_knows_its_function_and_where_it_was_made():
+    with torch.autograd.set_detect_anomaly(True, check_nan=False):
+        node = spoil(torch.neg)(rnd(2)).grad_fn
+    assert torch_private.written_backward(torch_private.function_of(node)).__name__ == "backward"
+    assert any(__file__ in frame for frame in torch_private.forward_stack(node))
+
+
+def test_calls_of_functions_can_be_wrapped():
+    seen, apply = [], spoil(torch.neg)
+
+    def wrap(function, args, call):
+        seen.append(torch_private.name_of(function))
+        return (torch_private.checkpointed(function, args) or call)()
+
+    with torch_private.wrapping_functions(wrap):
+        output = checkpoint(apply, rnd(2), use_reentrant=True)
+    apply(rnd(2))
+    assert seen == ["CheckpointFunction", "Op"] and output.grad_fn.name() == "OpBackward"
+
+
+def test_module_keeps_its_tensors_in_tables():
+    module = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
+    parameters, buffers, _ = torch_private.module_tables(torch_private.module_tables(module)[2]["0"])
+    assert parameters["weight"] is module[0].weight and buffers["running_mean"] is module[0].running_mean
+
+
+def test_format_of_float32_products_follows_the_setting():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert torch_private.cpu_matmul_format() == "bf16"
+    finally:
+        torch.set_float32_matmul_precision("highest")

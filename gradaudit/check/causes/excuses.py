@@ -9,10 +9,10 @@ from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.handwritten import Watch
 from gradaudit.check.derivatives.reading import Reading, along
 from gradaudit.check.differences.layout import largest, rms
-from gradaudit.check.differences.line import Line, quick, thorough
+from gradaudit.check.differences.line import Line, quick
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.errors import Cause, Kind
+from gradaudit.check.errors import Cause, Inconclusive, Kind, with_causes
 
 _WIDE = 2.0**13  # times the usual step
 _NOISY = 1e4  # times the rounding of the outputs
@@ -33,13 +33,22 @@ def kept_state(problem: Problem) -> Cause | None:
     )
 
 
+def refuse_state(problem: Problem) -> None:
+    if state := kept_state(problem):
+        raise unjudged(problem, state)
+
+
+def unjudged(problem: Problem, *causes: Cause) -> Inconclusive:
+    return with_causes(problem.options.inconclusive("The derivative cannot be judged."), *causes)
+
+
 def noise(analytic: Analytic, row: int | None = None, gap: float = 0.0) -> Cause | None:
     """Whether wide steps agree where fine ones show noise, and enough of it to explain the `gap` in this row."""
     problem = analytic.problem
     if problem.precision is not DOUBLE:
         return None
     whole, step = problem.columns.whole, random_step(analytic, problem.columns.whole)
-    fine = Line(problem, step, whole, thorough(problem.rows.size))
+    fine = Line(problem, step, whole, quick())
     seen = fine.noise if row is None else fine.noise[row : row + 1]
     if not rms(seen) > max(_NOISY * DOUBLE.unit * rms(problem.value), gap * problem.options.eps / 100):
         return None

@@ -13,6 +13,7 @@ from gradaudit.check.differences.layout import Layout, part
 from gradaudit.check.differences.options import DOUBLE
 
 _LEFT = 1e-4  # of a gap: what a right guess may leave of it
+_PLAINLY = 3  # times what is allowed
 
 Change = Callable[[Tensor], Tensor]
 
@@ -51,8 +52,8 @@ class Patterns:
         if self._explains([each._replace(claimed=-each.claimed) for each in self._readings]):
             return "Pattern: it has the wrong sign."
         if factor and self._explains([each._replace(claimed=each.claimed / factor) for each in self._readings]):
-            digits = 6 if self._analytic.problem.precision is DOUBLE else 3
-            return f"Pattern: it is off by a constant factor, {factor:.{digits}g} times the right one."
+            shown = f"{factor:.6g}" if self._analytic.problem.precision is DOUBLE else f"about {factor:.3g}"
+            return f"Pattern: it is off by a constant factor, {shown} times the right one."
         return None
 
     def _rearranged(self) -> str | None:
@@ -108,16 +109,16 @@ class Patterns:
     def _wrong_at_end(self, layout: Layout, index: int, shape: tuple[int, ...], axis: int) -> int:
         """Counts the indices at the end of the axis, at most half, to which the fault is confined."""
 
-        def is_wrong(start: int, stop: int) -> bool:
+        def is_wrong(start: int, stop: int, by: float = 1) -> bool:
             marks = layout.zeros()
             part(marks, layout.spans[index]).view(*shape, -1).narrow(axis, start, stop - start).fill_(1)
             gauge = self._gauge(self._step * marks) if layout is self._columns else self._pairs[-1][0]
             cotangents = self._cotangents(gauge) if layout is self._columns else [v * marks for v in self._random]
-            return any(gauge.read(cotangent).excess > 1 for cotangent in cotangents)
+            return any(gauge.read(cotangent).excess > by for cotangent in cotangents)
 
         size = shape[axis]
         right, wrong = (size + 1) // 2, size - 1
-        if size < 2 or not is_wrong(wrong, size) or is_wrong(0, right):
+        if size < 2 or not is_wrong(wrong, size, by=_PLAINLY) or is_wrong(0, right):
             return 0
         while right < wrong:
             middle = (right + wrong + 1) // 2

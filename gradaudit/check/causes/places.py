@@ -1,6 +1,7 @@
 """Finds the line of the user's code that stands behind a call."""
 
 import inspect
+import os
 import re
 import traceback
 from collections.abc import Callable, Iterable
@@ -10,7 +11,8 @@ from typing import Any
 import torch
 
 _HERE = Path(__file__).parent
-_PASSED_OVER = (Path(torch.__file__).parent, _HERE, _HERE.with_name("torch_private.py"))
+_CHECKER = f"{_HERE.parent}{os.sep}"
+_PASSED_OVER = (f"{Path(torch.__file__).parent}{os.sep}", f"{_HERE}{os.sep}", f"{_CHECKER}torch_private.py")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -39,6 +41,6 @@ def line_of(function: Callable[..., Any]) -> str | None:
 def _innermost(frames: Iterable[tuple[str, int]]) -> str | None:
     """Gives none where the checker itself made the call."""
     for file, line in frames:
-        if not any(map(Path(file).is_relative_to, _PASSED_OVER)):
-            return None if Path(file).is_relative_to(_HERE.parent) else f"{file}:{line}"
+        if not file.startswith(_PASSED_OVER):
+            return None if file.startswith(_CHECKER) else f"{file}:{line}"
     return None

@@ -16,7 +16,7 @@ from gradaudit.check.differences.options import precision_of
 from gradaudit.check.differences.problem import Point, Tensors
 from gradaudit.check.errors import Cause, Kind
 
-_ROUNDINGS = 8
+_LEAST_ASYMMETRY = 1e-9  # of the largest element: an inverse can leave this much
 _PUSH = 2.0**-8  # of an input's size: beyond any tolerance with which a function tests for symmetry
 
 
@@ -24,7 +24,7 @@ def is_symmetric(tensor: Tensor) -> bool:
     if not _is_square(tensor):
         return False
     tensor = tensor.detach()
-    allowed = min(_ROUNDINGS * precision_of([tensor]).unit, 2**-6) * tensor.abs().max()
+    allowed = max(precision_of([tensor]).drift, _LEAST_ASYMMETRY) * tensor.abs().max()
     return bool((tensor - tensor.mH).abs().max() <= allowed)
 
 
@@ -34,7 +34,9 @@ def needs_symmetry(analytic: Analytic, index: int) -> bool:
     if not _is_square(columns.tensors[index]) or not problem.rows.size:
         return False
     gradient = columns.piece(analytic.gradient(problem.rows.rounded(problem.draws.weights(problem.rows.size))), index)
-    if not gradient.any() or not is_symmetric(gradient):
+    # torch leaves a part that is not Hermitian in the gradient of a complex Cholesky factor.
+    is_full = gradient.is_complex() and gradient.triu(1).any() and gradient.tril(-1).any()
+    if not (is_full or (gradient.any() and is_symmetric(gradient))):
         return False
     size = max(_PUSH, 2 * precision_of([gradient]).unit) * problem.sizes[index]
     push = columns.piece(problem.draws.weights(columns.size), index) * size

@@ -28,6 +28,7 @@ _HALF_RANGE = 2.0**6  # float16 has room for no more
 _HEADROOM = 2.0**8  # that a result must leave below its format's largest number, for the terms of its sums
 _NUDGE = 1 + 2.0**-5  # a factor that changes every rounding, and little else
 _NOISES = 6  # times the measured rounding: what a gap must exceed
+_NOISIEST = 0.1  # of the largest result: a backward that is not linear makes more of a nudge than rounding does
 _UNCONVERGED = 0.05  # of the result: the most that is put down to a solver's tolerance
 
 
@@ -64,6 +65,11 @@ class Context:
         marks = self._source.tails()
         marks[handwritten.corners(self._source)] = 1
         return marks.mul_(self.first.weights).mul_(4)
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        """Lists the random, the constant and the sparse weights. `check` leaves their products with the derivative."""
+        return [self.first.weights, self.constant, self.sparse]
 
     @cached_property
     def is_handwritten(self) -> bool:
@@ -113,14 +119,17 @@ class Context:
         constant = Trial(self.constant, self._send(self.constant))
         for how in Arrangement:
             trial = constant if how is Arrangement.EXPANDED else self.first
-            if not self._agrees(self._send(trial.weights, how), [trial], measured=True):
+            found = self._send(trial.weights, how)
+            # Each layout may have a kernel of its own, which rounds in its own way.
+            rounding = self._rounding(trial) + self._rounding(Trial(trial.weights, found), how)
+            if not self._agrees(found, [trial], rounding):
                 raise self._layout_fault(how, "gives another gradient")
 
     def _check_linear(self, parts: list[Tensor], scales: tuple[float, ...], is_meant: Callable[[Trial], bool]) -> None:
-        first = self.first
+        first, rounding = self.first, self._rounding(self.first)
         for what, scale, trial, expected in self._linear_trials(parts, scales):
             found = trial.result / scale
-            if self._agrees(found, expected) or self._agrees(found, expected, measured=True):
+            if self._agrees(found, expected, rounding):
                 continue
             if is_meant(trial) and all(map(is_meant, expected)):
                 continue
@@ -148,9 +157,9 @@ class Context:
                 weights = scale * first.weights
                 yield f"scaling them by {scale:.2g}", scale, Trial(weights, self._send(weights)), [first]
 
-    def _agrees(self, found: Tensor, terms: list[Trial], *, measured: bool = False) -> bool:
-        """Whether it is the sum of the terms' results, but for the rounding that is expected, or else `measured`."""
-        problem, precision = self._problem, self._problem.point.working_precision
+    def _agrees(self, found: Tensor, terms: list[Trial], rounding: Tensor | None = None) -> bool:
+        """Whether it is the sum of the terms' results, but for the rounding that is expected, or was measured."""
+        problem, precision = self._problem, self._problem.precision
         gap, sizes = found.clone(), self.first.result.abs()
         for term in terms:
             gap -= term.result
@@ -161,15 +170,14 @@ class Context:
         allowed = sizes * share + (precision.margin * precision.unit * largest(sizes) + cancellation(problem))
         for span in filter(None, self._analytic.target.spans):
             part(allowed, span).add_(share * rms(part(sizes, span)))
-            if measured:
-                part(allowed, span).add_(_NOISES * largest(part(self._rounding, span)))
+            if rounding is not None:
+                part(allowed, span).add_(min(_NOISES * largest(part(rounding, span)), _NOISIEST * largest(sizes)))
         return bool((gap <= allowed).all())
 
-    @cached_property
-    def _rounding(self) -> Tensor:
+    def _rounding(self, trial: Trial, how: Arrangement = Arrangement.CONTIGUOUS) -> Tensor:
         """Measures it, since a kernel may work in a shorter format than it shows, and terms may cancel."""
-        nudged = self._send(self._source.rounded(self.first.weights * _NUDGE)) / _NUDGE
-        return (nudged - self.first.result).nan_to_num_(0, 0, 0)
+        nudged = self._send(self._source.rounded(trial.weights * _NUDGE), how) / _NUDGE
+        return (nudged - trial.result).nan_to_num_(0, 0, 0).abs_()
 
     def scales(self, trials: list[Trial]) -> tuple[float, float]:
         """Gives a small and a large one at which the formats in use can still hold the result."""

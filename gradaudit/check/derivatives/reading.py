@@ -33,8 +33,9 @@ class Reading(NamedTuple):
 
 def reading(claimed: Tensor, expected: Tensor, slack: float, error: float = 0.0) -> Reading:
     """Adds up the terms of both sides. Each term, and each sum, may be off by the share `slack`."""
-    total, scatter = expected.sum().item(), max(claimed.norm().item(), expected.norm().item())
-    return Reading(claimed.sum().item(), total, error + slack * max(abs(total), 2 * scatter))
+    total = expected.sum().item()
+    scatter = max(min(2 * terms.norm().item(), terms.norm(1).item()) for terms in (claimed, expected))
+    return Reading(claimed.sum().item(), total, error + slack * max(abs(total), scatter))
 
 
 def along(line: Line, analytic: Analytic, cotangent: Tensor, slack: float) -> Reading:

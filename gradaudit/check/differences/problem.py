@@ -16,9 +16,17 @@ from gradaudit.check.differences import domain
 from gradaudit.check.differences.draws import Draws, home_of
 from gradaudit.check.differences.layout import Layout, largest, part
 from gradaudit.check.differences.movers import mover_for
-from gradaudit.check.differences.options import HALF, SINGLE, CheckOptions, Precision, coarsest, precision_of_dtypes
+from gradaudit.check.differences.options import (
+    BFLOAT,
+    HALF,
+    SINGLE,
+    CheckOptions,
+    Precision,
+    coarsest,
+    precision_of_dtypes,
+)
 from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots
-from gradaudit.check.torch_private import graph_dtypes
+from gradaudit.check.torch_private import cpu_matmul_format, graph_dtypes
 from gradaudit.tensors.strides import copy_with_strides
 
 Tensors = tuple[Tensor, ...]
@@ -54,9 +62,13 @@ class Point:
 
     @cached_property
     def working_precision(self) -> Precision:
-        """Gives the precision that kernels may use. On a GPU float32 may be TF32, which has float16's digits."""
+        """Gives the precision that kernels may use. float32 may be TF32, which has float16's digits, or bfloat16."""
         precision = precision_of_dtypes(self.dtypes)
-        return HALF if precision is SINGLE and any(tensor.is_cuda for tensor in self.inputs) else precision
+        if precision is not SINGLE:
+            return precision
+        if any(tensor.is_cuda for tensor in self.inputs):  # cuDNN takes TF32 unasked
+            return HALF
+        return {"tf32": HALF, "bf16": BFLOAT}.get(cpu_matmul_format(), SINGLE)
 
 
 class Rung(NamedTuple):

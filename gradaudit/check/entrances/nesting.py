@@ -27,7 +27,7 @@ from gradaudit.check.differences.options import (
 from gradaudit.check.differences.problem import OutOfCalls, Point, Problem
 from gradaudit.check.entrances.derive import derive, weighted_by
 from gradaudit.check.entrances.report import Derivative
-from gradaudit.check.entrances.resolution import resolving_step, rounds_inside
+from gradaudit.check.entrances.resolution import is_own_slope, resolving_step, rounds_inside
 from gradaudit.check.errors import GradientMismatch, Inconclusive, Kind, Mode, with_causes
 from gradaudit.check.judges.doubting import MOST_CALLS, CarefulJudge
 from gradaudit.check.methods.agreement import Agreement, Sides
@@ -128,7 +128,7 @@ def _excused(error: GradientMismatch, problem: Problem) -> GradientMismatch | In
     causes = [cause for cause in error.causes if cause.kind in _EXCUSES]
     if not any(cause.kind in (*_EXCUSES, Kind.NAN, Kind.CONTEXT) for cause in error.causes):
         causes += filter(None, [attempt(lambda: excuses.kept_state(problem))])
-    return with_causes(problem.options.inconclusive("The derivative cannot be judged."), *causes) if causes else error
+    return excuses.unjudged(problem, *causes) if causes else error
 
 
 def _begin(analytic: Analytic) -> Context:
@@ -153,11 +153,11 @@ def _against_reference(analytic: Analytic, versions: Versions, request: Request)
     context = _begin(analytic)
     context.check(singles=True, is_meant=agreement.is_met_by)
     request.notes.extend(context.notes)
-    vectors = [context.first.weights, context.sparse, context.constant]
+    vectors = context.vectors
     if in_graph(truth.problem.point.outputs):  # it may clip or threshold on purpose
         vectors += [scale * context.first.weights for scale in context.scales([])]
     resolution = agreement.check(vectors)
-    return Derivative(modes, "reference", 0, options.atol, drift, versions.peer is not None, resolution)
+    return Derivative(modes, "reference", 0, options.atol, drift, False, resolution)
 
 
 def _against_differences(analytic: Analytic, double: Point | None, request: Request) -> Derivative:
@@ -172,17 +172,21 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
         return _in_double(analytic, request, widened=False)
     wide = request.pose(double, modes, DOUBLE)
     require_finite(wide.problem)
-    try:
-        result = _between_roundings(wide, problem, request)
-    except _RoundsInside:
+    result = None
+    with suppress(_RoundsInside):
+        result = _between_roundings(wide, problem, request) if precision_of(double.outputs) is DOUBLE else None
+    if result is None:
         wide = request.pose(double, modes, SINGLE)
         result = _in_short_format(wide, Context(wide), request)
     precision = problem.precision
     drift = max(precision.drift, request.rtol or 0)
     tolerance = Tolerance(precision, request.options(modes, DOUBLE).atol, drift, is_reference=False)
-    resolution = Agreement(Sides(analytic, wide), tolerance).check(
-        [context.first.weights, context.sparse, context.constant]
-    )
+    try:
+        resolution = Agreement(Sides(analytic, wide), tolerance).check(context.vectors)
+    except GradientMismatch as error:
+        if not (error.witness and is_own_slope(problem, error.witness)):
+            raise
+        return _in_short_format(analytic, context, request)  # float64 takes another branch, as with an index
     return replace(result, calls=wide.problem.calls, widened=True, resolution=max(resolution, result.resolution or 0))
 
 
@@ -204,8 +208,7 @@ def _in_double(analytic: Analytic, request: Request, *, widened: bool) -> Deriva
     problem, options = analytic.problem, analytic.problem.options
 
     def give_up_early() -> None:
-        if state := excuses.kept_state(problem):
-            raise with_causes(options.inconclusive("The derivative cannot be judged."), state)
+        excuses.refuse_state(problem)
         if widened and rounds_inside(problem):
             raise _RoundsInside
 

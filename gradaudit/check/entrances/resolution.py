@@ -4,6 +4,7 @@ import torch
 
 from gradaudit.check.differences.layout import largest
 from gradaudit.check.differences.problem import Problem
+from gradaudit.check.errors import Witness
 
 _TINY = 2**-34  # of an input: a move that float32 cannot hold
 
@@ -23,6 +24,21 @@ def resolving_step(problem: Problem) -> float | None:
             return step
         step *= precision.ratio
     return None
+
+
+def is_own_slope(problem: Problem, witness: Witness) -> bool:
+    """Whether the function's own differences, at two steps, side with a derivative that float64 contradicts."""
+    column, row = problem.columns.coordinate(witness.input), problem.rows.coordinate(witness.output)
+    near, span = abs(witness.analytic - witness.numeric) / 8, range(column, column + 1)
+    for roundings in (2, 4):
+        step = roundings * problem.precision.unit * (abs(problem.position[column].item()) or 1)
+        if step > problem.room(span) or problem.precision.unit * abs(problem.value[row].item()) > 4 * step * near:
+            return False
+        moves = (problem.visit(sign * step * problem.columns.unit(column), span) for sign in (1, -1))
+        (ahead, after), (behind, before) = moves
+        if not abs(((after - before)[row] / (ahead - behind)[column]).item() - witness.analytic) <= near:
+            return False
+    return True
 
 
 def rounds_inside(problem: Problem) -> bool:

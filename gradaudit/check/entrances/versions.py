@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gradaudit.check.causes.explain import attempt
 from gradaudit.check.causes.symmetry import is_symmetric, needs_symmetry, symmetrised
-from gradaudit.check.differences.options import DOUBLE, precision_of
+from gradaudit.check.differences.options import DOUBLE, precision_of, precision_of_dtypes
 from gradaudit.check.differences.problem import Point
 from gradaudit.check.entrances.call import PureCall
 from gradaudit.check.entrances.nesting import Request, Versions
@@ -41,7 +41,7 @@ def _in_double(call: PureCall, given: Point, mode: Mode, request: Request) -> Po
         return None
     with suppress(Exception):  # kernels refuse a dtype with all kinds of errors
         double = call.evaluate(double=True).point
-        if precision_of(double.outputs) is DOUBLE and _is_same(given, double):
+        if precision_of(double.outputs).unit < precision_of_dtypes(given.dtypes).unit and _is_same(given, double):
             # A kernel that computes in float32 whatever it gets has only its entries to add, which are then too many.
             is_large = sum(tensor.numel() for tensor in given.inputs) > _LARGE
             return None if is_large and is_blind_to_double(request.pose(double, (mode,)).problem) else double
@@ -66,7 +66,8 @@ def _with_reference(call: PureCall, given: Point, mode: Mode, request: Request) 
     if double is None or double is short:
         return Versions(given, truth=short)
     if _is_same(short, double):
-        return Versions(given, truth=double, peer=short)
+        is_as_coarse = short.working_precision.unit >= given.working_precision.unit
+        return Versions(given, truth=double, peer=short if is_as_coarse else None)
     return Versions(given, truth=min(double, short, key=lambda point: _distance(given, point)))
 
 

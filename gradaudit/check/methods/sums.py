@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gradaudit.check.causes.excuses import refuse_state
 from gradaudit.check.causes.explain import explained
 from gradaudit.check.causes.lead import Lead
 from gradaudit.check.derivatives.analytic import Analytic
@@ -24,7 +25,7 @@ from gradaudit.check.errors import GradientMismatch
 
 _SHARP = 0.03  # a resolution that needs no better step
 _SHARP_TAIL = 0.4
-_BLUNTEST = 0.1  # that still counts as a pass
+_BLUNTEST = 0.2  # that still counts as a pass, if the sums themselves agree sharply
 _TAIL_STRIDE = 2  # times that of a whole tensor: so few elements bend the function less
 _WIDEST = 0.5  # stride
 _MANY = 4096  # outputs, over which chance evens out
@@ -41,14 +42,18 @@ class _Move(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    """What one line shows, in its worst reading."""
+    """What one line shows. `reading` is the worst, and `cotangent` gave it."""
 
     stride: float
     many: bool  # whether it has many points
     line: Line
     cotangent: Tensor
     reading: Reading
-    resolution: float
+    sharpest: Reading
+
+    @property
+    def resolution(self) -> float:
+        return self.sharpest.resolution if self.line.is_finite else math.inf
 
 
 class Sums:
@@ -56,13 +61,14 @@ class Sums:
         self._analytic, self._problem, self._slack = analytic, analytic.problem, slack
         problem, rows = self._problem, analytic.problem.rows
         if analytic.source is rows:  # it has just met these, so they cost no pass
-            cotangents = [context.first.weights, context.constant, context.sparse]
+            cotangents = context.vectors
         else:
             weights = rows.rounded(problem.draws.weights(rows.size))
             cotangents = [weights, torch.ones_like(weights), weights * rows.tails()]
         # Normalisations cancel a constant and their own output, so there a missing term is all that is left.
         self._cotangents = [*cotangents, *self._by_output([problem.value], together=True)]
         self._stride, self._ratio = problem.precision.stride, 4 if problem.precision is SINGLE else 2
+        self._doubts: list[str] = []  # they wait, since another input may show a plain fault
         self._reach = reach(problem)
         self._direction = self._signs() * self._reach
 
@@ -70,7 +76,7 @@ class Sums:
         """Follows the gradients. Where they are zero it leans one way, since what is missing there often does."""
         columns, (random, constant, _, *own) = self._problem.columns, self._cotangents
         total = columns.zeros()
-        for weight, cotangent in zip((2, 1, 1), (random, constant, *own), strict=False):
+        for weight, cotangent in zip((3, 1, 1), (random, constant, *own), strict=False):
             gradient = self._analytic.gradient(cotangent).nan_to_num(0, 0, 0)
             for span in columns.spans:
                 part(total, span).add_(normalised(part(gradient, span)), alpha=weight)
@@ -83,6 +89,11 @@ class Sums:
         resolution = max(self._settle_all(whole))
         ends = [_Move(move.input, _TAIL_STRIDE * tails * move.direction, True) for move in whole]
         self._settle_all([end for end in ends if 0 < part(tails, spans[end.input]).sum() < len(spans[end.input])])
+        if self._doubts:
+            raise self._problem.options.inconclusive(
+                f"In this precision, finite differences confirm the derivative in {self._doubts[0]}: a kink, a tie, "
+                "or slopes that rounding hides. Check at another point, or pass reference=."
+            )
         return max(resolution, self._slack)
 
     def _settle_all(self, moves: list[_Move]) -> list[float]:
@@ -96,26 +107,34 @@ class Sums:
 
     def _settle(self, move: _Move, first: Line, cotangents: list[Tensor]) -> float:
         """Tries other steps until the sums agree sharply, or show a fault."""
-        best, is_flat = math.inf, False
-        for attempt in self._attempts(move, first, cotangents):
+        sharp = max(_SHARP_TAIL if move.is_tail else _SHARP, 2 * self._slack)
+        best, is_close, is_flat = math.inf, False, False
+        for moved, attempt in self._all_attempts(move, first, cotangents):
             if attempt.reading.excess > 1:
-                if self._is_steady(move, attempt) and self._fails_nearby(move, attempt):
-                    raise self._mismatch(move, attempt)
+                if self._is_steady(moved, attempt) and self._fails_nearby(moved, attempt):
+                    raise self._mismatch(moved, attempt)
                 continue
-            best = min(best, attempt.resolution)
+            if attempt.resolution < best:
+                best, is_close = attempt.resolution, attempt.sharpest.excess * attempt.resolution <= sharp
             is_flat |= attempt.resolution >= 1 and self._would_show(move, attempt.line)
-            if best <= max(_SHARP_TAIL if move.is_tail else _SHARP, 2 * self._slack):
+            if best <= sharp:
                 return best
-        if best <= max(_BLUNTEST, 4 * self._slack):
+        if best <= _BLUNTEST and is_close:
             return best
         if move.is_tail or (is_flat and best >= 0.5):
             return 0.0
-        name = self._problem.columns.names[move.input]
         how = f"only to within {best:.0%}" if best < 1 else "at no step"
-        raise self._problem.options.inconclusive(
-            f"In this precision, finite differences confirm the derivative in {name} {how}: a kink, a tie, or slopes "
-            "that rounding hides. Check at another point, or pass reference=."
-        )
+        self._doubts.append(f"{self._problem.columns.names[move.input]} {how}")
+        return best
+
+    def _all_attempts(self, move: _Move, first: Line, given: list[Tensor]) -> Iterator[tuple[_Move, _Attempt]]:
+        """A small input may be one that is added to larger ones, as a bias is. Then it needs their steps."""
+        yield from ((move, attempt) for attempt in self._attempts(move, first, given))
+        if (size := self._problem.sizes[move.input]) < 0.5 and not move.is_tail:
+            move = move._replace(direction=move.direction / size)
+            first = self._line(self._analytic, move, self._stride)
+            given = [*given, *self._by_output([first.echo])]
+            yield from ((move, attempt) for attempt in self._attempts(move, first, given))
 
     def _attempts(self, move: _Move, first: Line, given: list[Tensor]) -> Iterator[_Attempt]:
         """Goes to finer steps for as long as they do better, and then with many points to wider ones."""
@@ -129,6 +148,8 @@ class Sums:
 
         best = self._read(self._stride, False, first, given)
         yield best
+        if best.reading.excess > 1 or best.resolution > _BLUNTEST:
+            refuse_state(self._problem)
         for _ in range(_FINER):
             yield (finer := attempt(best.stride / self._ratio))
             if not is_better(finer, best):
@@ -144,8 +165,8 @@ class Sums:
     def _read(self, stride: float, many: bool, line: Line, cotangents: list[Tensor]) -> _Attempt:
         readings = [along(line, self._analytic, cotangent, self._slack) for cotangent in cotangents]
         worst = max(range(len(readings)), key=lambda number: readings[number].excess)
-        resolution = min(each.resolution for each in readings) if line.is_finite else math.inf
-        return _Attempt(stride, many, line, cotangents[worst], readings[worst], resolution)
+        sharpest = min(readings, key=lambda each: each.resolution)
+        return _Attempt(stride, many, line, cotangents[worst], readings[worst], sharpest)
 
     def _line(self, analytic: Analytic, move: _Move, stride: float, many: bool = False) -> Line:
         problem = analytic.problem
@@ -192,7 +213,7 @@ class Sums:
     def _would_show(self, move: _Move, line: Line) -> bool:
         """Whether a slope as small as the tolerance would stand out from the noise."""
         step = rms(part(line.shift, self._problem.columns.spans[move.input]))
-        return largest(line.noise).item() <= self._problem.options.atol * step
+        return largest(line.noise).item() <= max(self._problem.options.atol, self._problem.precision.atol) * step
 
     def _mismatch(self, move: _Move, suspect: _Attempt) -> GradientMismatch:
         name, found = self._problem.columns.names[move.input], suspect.reading
