@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gradaudit.ops.checks import CHECKS
-from gradaudit.ops.dtypes import LOW_DTYPES
+from gradaudit.ops.dtypes import LOW_DTYPES, dtype_name
 from gradaudit.ops.opinfo import OpInfo
 from gradaudit.ops.samples import CI_SEED, Call, Make
 from gradaudit.ops.torch_errors import lacks_kernel
@@ -37,7 +37,7 @@ def check_op(op: OpInfo, check: str, device: str, dtype: str, *, fast: bool, see
     nondet_tol = op.cuda_nondet_tol if device == "cuda" else 0.0
     for index, call in enumerate(calls):
         with _naming(op.name, index, call):
-            if op.reference is None:
+            if op.reference is None and _is_in_double(call):
                 checker(*_bind(call), fast_mode=fast, nondet_tol=nondet_tol, check_grad_dtypes=True, **options)
             else:
                 check_call(call, check, op.reference)
@@ -77,6 +77,11 @@ def _naming(name: str, index: int, call: Call) -> Iterator[None]:
     except RuntimeError as error:
         error.args = (f"sample {index}, {name}({call.describe()}): {error}",)
         raise
+
+
+def _is_in_double(call: Call) -> bool:
+    """Whether torch's checker can judge it. A sample may name a dtype of its own, for a kernel that has no other."""
+    return all(dtype_name(x.dtype) not in LOW_DTYPES for x in Binding.nested((call.args, call.kwargs)).tensors)
 
 
 def _bind(call: Call) -> tuple[Callable[..., Any], tuple[torch.Tensor, ...]]:

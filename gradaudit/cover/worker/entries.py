@@ -61,7 +61,7 @@ class _Writer:
         count = len(result) if type(result) is tuple else 1 if isinstance(result, torch.Tensor) else None
         if first.kept and len(first.kept) != count:
             self._op = f"{named(recorded.outputs)}({self._op}, {list(first.kept)})"
-        self._skip = self._why_no_test()
+        self._skip = (row.deliberate or row.note) if row.replay in ("surrogate", "inconclusive") else ""
 
     def entry(self, name: str) -> Entry | None:
         samples: list[Sample] = []
@@ -85,12 +85,6 @@ class _Writer:
             options=tuple(self._options(samples)),
             folders=tuple(folders(" ".join([self._op, *(part for sample in samples for part in sample)]))),
         )
-
-    def _why_no_test(self) -> str:
-        row = self._row
-        if row.replay in ("surrogate", "inconclusive"):
-            return row.deliberate or row.note
-        return "" if self._in_double else "It has no float64 kernel."
 
     def _options(self, samples: list[Sample]) -> Iterator[str]:
         checks = ["grad"]

@@ -10,7 +10,7 @@ from gradaudit.check import GradientMismatch, Inconclusive
 from gradaudit.check.differences.draws import Draws, seed_from
 from gradaudit.check.entrances.one_by_one import Nestings
 from gradaudit.check.entrances.products import Products
-from gradaudit.check.errors import Kind, Mode
+from gradaudit.check.errors import Mode
 from gradaudit.ops.checking import Reference
 from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
@@ -145,7 +145,7 @@ def _check_all(
             nestings.check(modes)
             continue
         except GradientMismatch as mismatch:
-            if not any(cause.kind is Kind.NAN for cause in mismatch.causes) or _is_smooth(call, modes[:-1]):
+            if not (mismatch.witness and math.isnan(mismatch.witness.analytic)) or _is_smooth(call, modes[:-1]):
                 return doubts | {names[modes]: mismatch}, stopped
             doubts[names[modes]] = Inconclusive("The derivative is NaN at a kink, or at the edge of the domain.")
         except Inconclusive as doubt:

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,9 @@ class Writer:
 
     def candidates(self) -> Iterator[bodies.Body]:
         """Lists ways to show the fault, the most self-contained first."""
-        size = sum(map(_differentiable_bytes, [*self._example.args, *dict(self._example.kwargs).values()])) // 8
-        for_torch = self._example.dtype not in LOW_DTYPES and not self._op.reference
+        inputs = list(_inputs([*self._example.args, *dict(self._example.kwargs).values()]))
+        size = sum(len(tensor.data) for tensor in inputs) // 8
+        for_torch = not (self._op.reference or any(tensor.dtype in LOW_DTYPES for tensor in inputs))
         return bodies.candidates(self._fault, self._op.checks, size, for_torch, bool(self._op.reference))
 
     def source(self, body: bodies.Body, folder: Path, message: str = "") -> str:
@@ -129,10 +130,12 @@ class Writer:
         return setup, source.call
 
 
-def _differentiable_bytes(value: Value) -> int:
-    if isinstance(value, Group):
-        return sum(map(_differentiable_bytes, value.items))
-    return len(value.data) if isinstance(value, Dense) and value.requires_grad else 0
+def _inputs(arguments: Sequence[Value]) -> Iterator[Dense]:
+    for value in arguments:
+        if isinstance(value, Group):
+            yield from _inputs(value.items)
+        elif isinstance(value, Dense) and value.requires_grad:
+            yield value
 
 
 def _lookup(root: object, path: str) -> Any:
