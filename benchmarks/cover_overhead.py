@@ -78,6 +78,7 @@ def run(folder: Path, paths: list[str], *, recorded: bool) -> Run:
         command = [sys.executable, "-B", "-m", *(cover if recorded else ["pytest", *paths]), *plugin]
         path = os.pathsep.join([str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")])
         env = {**os.environ, LOG: str(file), "PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
+        file.touch()  # or `cover` would remove it, as a file that the tests have made
         subprocess.run(command, cwd=folder, env=env, capture_output=True)
         lines = file.read_text().splitlines()
     times = [[float(word) for word in line.split()[1:]] for line in lines if line.startswith("time")]

@@ -124,9 +124,13 @@ class Taps:
             tap.backward = self.backwards.called_at(caller.f_code.co_filename, caller.f_lineno, _short(tap.name))
             tap.module = caller.f_globals.get("__name__", "")
         for listener in self.listeners if tap.backward else ():
-            with suppress(Exception), without_overrides():  # a test may have replaced anything, and must not fail
-                if follower := listener(sighting):
-                    followers.append(follower)
+            try:
+                with without_overrides():
+                    follower = listener(sighting)
+            except Exception:  # a test may have replaced anything, and must not fail
+                continue
+            if follower:
+                followers.append(follower)
         return followers
 
     def _tap_functions(self) -> None:

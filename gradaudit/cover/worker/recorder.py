@@ -22,6 +22,8 @@ MOST_CALLS = 24  # of one backward
 _MOST_VALUES = 4  # of one trait that count as new
 _MOST_LARGE = 2
 _MOST_FAILURES = 4
+_ALIKE = 8
+_EXACT_GLANCES, _GLANCES = 256, 65_521
 _SMALL = 4096  # numbers in a call
 
 Trait = tuple[str, Hashable]
@@ -30,10 +32,18 @@ Trait = tuple[str, Hashable]
 @dataclass
 class _Kept:
     seen: dict[str, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
+    glances: dict[int, int] = field(default_factory=dict)  # how often each was seen
     small: int = 0
     large: int = 0
     failures: int = 0
     traced: bool = False
+
+    def is_routine(self, sighting: Sighting) -> bool:
+        """Passes over ever more of the calls that look alike at a glance, which costs far less than their traits."""
+        exact = len(self.glances) < _EXACT_GLANCES  # past that, some number differs in every call
+        glance = hash(tuple([_glance(value, exact) for value in (*sighting.args, *sighting.kwargs.values())]))
+        times = self.glances[glance % _GLANCES] = self.glances.get(glance % _GLANCES, 0) + 1
+        return times > _ALIKE and times % (times // _ALIKE + 1) != 0
 
     def is_new(self, trait: Trait) -> bool:
         values = self.seen[trait[0]]
@@ -51,6 +61,8 @@ class Recorder:
     def __call__(self, sighting: Sighting) -> None:
         kept = self._kept[sighting.tap]
         if kept.small + kept.large >= MOST_CALLS or kept.failures >= _MOST_FAILURES:
+            return
+        if kept.is_routine(sighting):
             return
         if is_traced():
             if not kept.traced:
@@ -91,6 +103,14 @@ def _traits(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
     summaries = {f"argument {name}": _summary(value) for name, value in arguments.items()}
     yield from summaries.items()
     yield f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(summaries.values())
+
+
+def _glance(value: Any, exact: bool) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.ndim, value.requires_grad, exact and value.numel().bit_length()
+    if type(value) in (int, float):
+        return exact and (value, value < 0)  # -1 and -2 have one hash
+    return _summary(value)
 
 
 def _summary(value: Any) -> Hashable:
