@@ -1,8 +1,9 @@
 """The shapes of a backward that differs from its forward's derivative on purpose, or may.
 
-Each function is given a trial of one input, measures one shape, and names it. It gives nothing if it is not there.
+Each function is given a trial, as a rule of one input. It measures one shape, and names it. It gives nothing if it is not there.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from gradaudit.tensors.structure import Structure
 _NUDGES = 12  # entries that are moved, at each of two points
 _MOST_MOVING = 1 / 8  # of them, in a forward that counts as flat: a quantiser's scale follows its largest entry
 _SEEDS = 48
+_METRIC_PROBES = 12
 _SLACK = 0.01  # of an approximation
 _UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
 
@@ -202,6 +204,30 @@ def approximation(trial: Trial) -> str:
     entry = trial.gradients[0].abs().max().item() / sum(y.numel() for y in trial.outputs) ** 0.5
     if trial.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
         return f"The gradient of {trial.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
+    return ""
+
+
+def natural_gradient(trial: Trial) -> str:
+    """A gradient under another metric is `M J^T u`, so that `J M J^T` is symmetric and positive. Takes all inputs.
+
+    A wrong factor or a missing projection has that form too, but for each input alone. A metric couples them.
+    """
+    vectors = [[noise(y, 7 * seed + k) for k, y in enumerate(trial.outputs)] for seed in range(_METRIC_PROBES)]
+    pulls = list(map(trial.pulled, vectors))
+
+    def is_metric(moving: Collection[int]) -> bool:
+        rows = []
+        for pull in pulls:
+            step = 1e-6 * min(x.abs().max() / g.abs().max() for x, g in zip(trial.inputs, pull, strict=True) if x.any())
+            pairs = list(enumerate(zip(trial.inputs, pull, strict=True)))
+            ahead, behind = (trial.run(*(x + s * g * (i in moving) for i, (x, g) in pairs)) for s in (step, -step))
+            rows.append([(_dot(ahead, v) - _dot(behind, v)) / float(step) for v in vectors])
+        form = torch.tensor(rows, dtype=torch.float64)
+        return bool((form - form.T).abs().max() <= 1e-4 * form.abs().max() and (form.diagonal() > 0).all())
+
+    everything = range(len(trial.inputs))
+    if is_metric(everything) and not all(is_metric([index]) for index in everything):
+        return "The backward gives the gradient under another metric, as a natural gradient does."
     return ""
 
 

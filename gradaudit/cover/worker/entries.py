@@ -17,6 +17,7 @@ from gradaudit.ops.opinfo import DecorateInfo, OpInfo
 from gradaudit.ops.samples import CI_SEED, SampleInput
 from gradaudit.ops.signatures import argument_names
 from gradaudit.source.literals import is_name, string
+from gradaudit.tensors.structure import essential, structures
 from gradaudit.tensors.trees import map_tensors, tensors_returned
 from gradaudit.workers.serving import pulse
 
@@ -39,9 +40,18 @@ def entry(_: object, name: str, comparisons: Mapping[str, Comparison], row: Row)
         alike = alike[:_MOST_WRONG] + right
     elif row.replay == "inconclusive" and right and not any(call.in_tangent_space for call in row.calls):
         alike, row = right, structs.replace(row, replay="agrees")  # these calls make a test, and the others cannot
-    with suppress(Exception):  # such as an op with no name
-        return _Writer(row, alike or calls).entry(name.rpartition("::")[2])
+    for chosen in (alike or calls, map(_along_its_structures, alike or calls)):
+        with suppress(Exception):  # such as an op with no name
+            if found := _Writer(row, list(chosen)).entry(name.rpartition("::")[2]):
+                return found
     return None
+
+
+def _along_its_structures(call: Replayed) -> Replayed:
+    """`check_grads` may have kept to a structure by itself, which torch's checker will not."""
+    assert call.trial
+    obeyed = {number: essential(structures(call.trial.tensors[number])) for number in call.trial.chosen}
+    return call._replace(along={number: found[0] for number, found in obeyed.items() if found})
 
 
 class _Writer:

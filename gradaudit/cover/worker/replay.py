@@ -141,6 +141,9 @@ def _judge(trial: Trial) -> Replayed:
     worst = min(
         informative, key=lambda each: (ranks.index(each.replay), not each.excused, not each.note), default=nothing
     )
+    if worst.replay == "differs" and (note := _first([conventions.natural_gradient], trial)):
+        worst = Comparison("inconclusive", note, about=worst.about, in_tangent_space=(worst.about,), excused=True)
+        return Replayed(worst, trial, along)
     tangents = tuple(name for comparison in found for name in comparison.in_tangent_space)
     return Replayed(structs.replace(worst, in_tangent_space=tangents), trial, along)
 
