@@ -25,7 +25,7 @@ else:
     entries = RemoteModule("gradaudit.cover.worker.entries")
     replay = RemoteModule("gradaudit.cover.worker.replay")
 
-_SECONDS_EACH = 20.0  # for the calls of one callable. Those that are left then are passed over
+_SECONDS_EACH = 30.0  # for the calls of one callable. Those that are left then are passed over
 _MOST_CALLS = 32  # of one callable: each worker that a test has killed kept its own
 
 
@@ -90,6 +90,9 @@ class Replayer:
         """Compares the calls, smallest first, and adds the inputs that get a gradient to `served`."""
         found, began = {}, clock.now()
         for call in sorted(calls, key=lambda call: (self.loading.folder / call.file).stat().st_size):
+            if clock.now() - began > _SECONDS_EACH:
+                found[call.file] = Comparison("inconclusive", "The time for its replay ran out.", test=call.test)
+                continue
             try:
                 answer = worker.call(replay.replay, self.limits, self.loading.folder / call.file)
             except WorkerLost as lost:
@@ -99,8 +102,6 @@ class Replayer:
             if answer:
                 found[call.file] = replace(answer[0], test=call.test)
                 served += answer[1]
-            if clock.now() - began > _SECONDS_EACH:
-                break
         return _under_one_convention(found)
 
     def _entry(self, worker: "Worker[WatchedSuite]", name: str, found: dict[str, Comparison], row: Row) -> list[Entry]:

@@ -48,6 +48,9 @@ def _headline(results: Results) -> list[str]:
         lines.append(f"Declared as deliberate, and not counted: {deliberate:,}.")
     replays = Counter[str](row.replay for row in results.backwards)
     order = ("differs", "agrees", "surrogate", "inconclusive", "not_called")
+    undecided = (call for row in results.backwards if row.replay == "agrees" for call in row.calls)
+    if open_calls := sum(call.replay != "agrees" for call in undecided):
+        ran = f"Of the calls of those that agree, {open_calls:,} could not be judged; cover.json says why. {ran}"
     return [*lines, f"Replay: {', '.join(f'{replays[word]:,} {word}' for word in order if replays[word])}.", ran]
 
 

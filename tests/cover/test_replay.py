@@ -137,8 +137,8 @@ CASES = {
     "quaternion": (lambda q: q[..., :3] * 1, half_padded, [obeying("unit norm", 5, 4)], "inconclusive", "tangent"),
     "root": (torch.linalg.cholesky, root_backward, [SPD], "inconclusive", "rotated"),
     "natural": (
-        lambda x, y: (x * 1, y * 2),
-        lambda g, h, x, y: (2 * g + 2 * h, g + 4 * h),
+        lambda x, y: (x * 3 + 1, y * 2),
+        lambda g, h, x, y: (6 * g + 2 * h, 3 * g + 4 * h),
         [X, X + 1],
         "inconclusive",
         "metric",

@@ -1,6 +1,6 @@
 """The shapes of a backward that differs from its forward's derivative on purpose, or may.
 
-Each function is given a trial, as a rule of one input. It measures one shape, and names it. It gives nothing if it is not there.
+Each function is given a trial, as a rule of one input. It names its shape if it measures it, and else gives nothing.
 """
 
 from collections.abc import Collection
@@ -211,22 +211,29 @@ def natural_gradient(trial: Trial) -> str:
     """A gradient under another metric is `M J^T u`, so that `J M J^T` is symmetric and positive. Takes all inputs.
 
     A wrong factor or a missing projection has that form too, but for each input alone. A metric couples them.
+    So does a linear op that is undone where it should be transposed, which is a fault.
     """
     vectors = [[noise(y, 7 * seed + k) for k, y in enumerate(trial.outputs)] for seed in range(_METRIC_PROBES)]
     pulls = list(map(trial.pulled, vectors))
 
-    def is_metric(moving: Collection[int]) -> bool:
+    def form(moving: Collection[int]) -> Tensor:
         rows = []
         for pull in pulls:
             step = 1e-6 * min(x.abs().max() / g.abs().max() for x, g in zip(trial.inputs, pull, strict=True) if x.any())
             pairs = list(enumerate(zip(trial.inputs, pull, strict=True)))
             ahead, behind = (trial.run(*(x + s * g * (i in moving) for i, (x, g) in pairs)) for s in (step, -step))
             rows.append([(_dot(ahead, v) - _dot(behind, v)) / float(step) for v in vectors])
-        form = torch.tensor(rows, dtype=torch.float64)
-        return bool((form - form.T).abs().max() <= 1e-4 * form.abs().max() and (form.diagonal() > 0).all())
+        return torch.tensor(rows, dtype=torch.float64)
+
+    def is_symmetric(matrix: Tensor) -> bool:
+        return bool((matrix - matrix.T).abs().max() <= 1e-4 * matrix.abs().max())
 
     everything = range(len(trial.inputs))
-    if is_metric(everything) and not all(is_metric([index]) for index in everything):
+    doubled = trial.run(*(2 * x for x in trial.inputs))
+    if all(torch.allclose(a, 2 * b) for a, b in zip(doubled, trial.outputs, strict=True)):
+        return ""
+    whole = form(everything)
+    if is_symmetric(whole) and (whole.diagonal() > 0).all() and not all(is_symmetric(form([i])) for i in everything):
         return "The backward gives the gradient under another metric, as a natural gradient does."
     return ""
 

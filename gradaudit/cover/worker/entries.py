@@ -33,7 +33,8 @@ Sample = tuple[str, ...]
 
 def entry(_: object, name: str, comparisons: Mapping[str, Comparison], row: Row) -> Entry | None:
     """Gives nothing if no call can be written down."""
-    calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if replayed[file].trial]
+    calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if file in replayed]
+    calls = [call for call in calls if call.trial]
     alike = [call for call in calls if call.comparison.replay == row.replay]
     right = [call for call in calls if call.comparison.replay == "agrees"]
     if row.replay == "differs":

@@ -14,12 +14,15 @@ from torch import Tensor
 from gradaudit.common.records import storable
 from gradaudit.cover.journal import Called, Journal
 from gradaudit.cover.worker.snapshot import Snapshot
+from gradaudit.tensors.binding import requires_grad
 from gradaudit.watch.inputs import named_arguments
 from gradaudit.watch.taps import Form, Sighting, Tap
 from gradaudit.watch.torch_private import is_traced
 
-MOST_CALLS = 24  # of one backward
+MOST_CALLS = 32  # of one backward
 _MOST_VALUES = 4  # of one trait that count as new
+_MOST_OPTIONS = 8  # of one argument
+_ARGUMENT = "argument "
 _MOST_LARGE = 2
 _MOST_FAILURES = 4
 _ALIKE = 8
@@ -47,7 +50,9 @@ class _Kept:
 
     def is_new(self, trait: Trait) -> bool:
         values = self.seen[trait[0]]
-        return len(values) < _MOST_VALUES and trait[1] not in values
+        return (
+            len(values) < (_MOST_OPTIONS if trait[0].startswith(_ARGUMENT) else _MOST_VALUES) and trait[1] not in values
+        )
 
 
 class Recorder:
@@ -71,8 +76,10 @@ class Recorder:
             return
         arguments = named_arguments(sighting)
         size = sum(value.numel() for value in arguments.values() if isinstance(value, Tensor))
-        traits = [("test", self.test.partition("[")[0]), *_traits(arguments, size)]
-        if (size > _SMALL and kept.large >= _MOST_LARGE) or not any(map(kept.is_new, traits)):
+        traits = list(_options(arguments))
+        if size <= _SMALL or kept.large < _MOST_LARGE:  # further large calls must take another path to be worth it
+            traits += [("test", self.test.partition("[")[0]), *_geometry(arguments, size)]
+        if not any(map(kept.is_new, traits)):
             return
         file = self._journal.folder / f"{os.getpid()}-{next(self._numbers)}.call"
         try:
@@ -93,16 +100,18 @@ class Recorder:
         self._journal.write(Called(tap.backward, tap.name, self.test, tap.form is Form.COMPILED, file, why_not))
 
 
-def _traits(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
-    """Describes a call by what a backward may branch on."""
+def _geometry(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
     tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
     yield "size", (size > 1) + (size > 16) + (size > _SMALL)
     yield "shapes", tuple(tuple(tensor.shape) for tensor in tensors if not tensor.is_nested)
-    yield "differentiated", tuple(tensor.requires_grad and torch.is_grad_enabled() for tensor in tensors)
+    yield f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(map(_summary, arguments.values()))
+
+
+def _options(arguments: dict[str, Any]) -> Iterator[Trait]:
+    """Describes a call by what a backward may branch on."""
+    yield "differentiated", tuple(requires_grad(value) and torch.is_grad_enabled() for value in arguments.values())
     yield "flags", tuple(value for value in arguments.values() if isinstance(value, bool))
-    summaries = {f"argument {name}": _summary(value) for name, value in arguments.items()}
-    yield from summaries.items()
-    yield f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(summaries.values())
+    yield from ((_ARGUMENT + name, _summary(value)) for name, value in arguments.items())
 
 
 def _glance(value: Any, exact: bool) -> Hashable:

@@ -51,7 +51,10 @@ class Trial:
         pulse()
         moved = map(self.along.along, inputs) if self.along else inputs
         given = dict(zip(self.chosen, map(self.before, moved), strict=True))
-        call = self.snapshot.given([copy_with_strides(given.get(n, tensor)) for n, tensor in enumerate(self.tensors)])
+        tensors = [copy_with_strides(given.get(number, tensor)) for number, tensor in enumerate(self.tensors)]
+        for number in self.snapshot.differentiated - given.keys():  # a backward may count on what the test asked for
+            tensors[number].requires_grad_()
+        call = self.snapshot.given(tensors)
         random.seed(0)
         outputs = tensors_returned(call.function(*call.args, **call.kwargs))
         outputs = [y for y in outputs if is_inexact(y)]
