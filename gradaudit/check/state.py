@@ -73,4 +73,6 @@ def _contents(tensor: Tensor) -> Tensor:
 
 
 def changed(now: Tensor, before: Tensor) -> bool:
+    if now.dtype is torch.complex32 or (now.is_floating_point() and now.itemsize == 1):  # torch cannot compare these
+        now, before = now.to(torch.complex64), before.to(torch.complex64)
     return not torch.equal(now, before) and not torch.allclose(now, before, 0, 0, equal_nan=True)

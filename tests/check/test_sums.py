@@ -1,5 +1,7 @@
 """Kernels that take one short dtype only."""
 
+from contextlib import suppress
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -53,6 +55,12 @@ def test_scalar_loss():
 def test_kinks_inside_are_no_fault():
     inputs = [rnd(4, 100, dtype=BF16), rnd(100, 100, dtype=BF16)]
     assert check_grads(kernel(BF16, lambda x, w: (x @ w / 10).relu() + x), inputs)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_jumps_are_not_taken_for_a_slope(dtype):
+    with suppress(Inconclusive):
+        assert check_grads(kernel(dtype, lambda x: (9 * x).remainder(1)), [rnd(50, 50, dtype=dtype)])
 
 
 def test_single_wrong_entry_still_shows_in_float32():

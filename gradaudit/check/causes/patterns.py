@@ -118,7 +118,7 @@ class Patterns:
 
         size = shape[axis]
         right, wrong = (size + 1) // 2, size - 1
-        if size < 2 or not is_wrong(wrong, size, by=_PLAINLY) or is_wrong(0, right):
+        if size < 4 or not is_wrong(wrong, size, by=_PLAINLY) or is_wrong(0, right):
             return 0
         while right < wrong:
             middle = (right + wrong + 1) // 2

@@ -108,11 +108,17 @@ class Context:
         return not self._watch.read_the_same(self._other_watch)
 
     def _check_repeatable(self) -> None:
-        again = self._send(self.first.weights)
-        if not self._agrees(again, [self.first]):
+        rounding = self._rounding(self.first)
+        if not self._agrees(self._send_apart(self.first.weights), [self.first], rounding):
             raise self._fault(
                 "A second backward pass gives another gradient for the same cotangent.",
                 "Does the backward write to a tensor that the forward saved, or read memory that it has not set?",
+            )
+
+        if len(self._live) > 1 and not self._agrees(self._send(self.first.weights), [self.first], rounding):
+            raise self._fault(
+                "The derivative is not linear in the cotangents that it is given.",
+                "Those of all outputs together give another gradient than one at a time. Does it mishandle None?",
             )
 
     def _check_layouts(self) -> None:

@@ -14,6 +14,7 @@ from gradaudit.check.differences.layout import part, rms
 from gradaudit.check.differences.problem import Problem
 
 _SIGMAS = 3
+_RAGGED = 0.3
 _FEW_OUTPUTS = 256
 _CLEAR_OF = 2.0**-40  # an edge of a domain
 _CLEAR_CHANGE = 2  # spacings of its format: an output's smaller change is mostly its rounding
@@ -88,10 +89,15 @@ class Line:
         self.is_finite = bool(changes.isfinite().all())
         self.change, self._bias = (weights.to(changes.device) @ changes for weights in (stencil.slope, stencil.bias))
         spacings = _spacings(problem)
-        self.noise = (stencil.noise.to(changes.device) @ changes).square_().sum(0).sqrt_()
-        self.noise.clamp_(min=spacings * (stencil.slope.norm().item() / 4))
+        noise, gain = (stencil.noise.to(changes.device) @ changes).square_().sum(0).sqrt_(), float(stencil.slope.norm())
+        self.noise = noise.maximum(spacings * (gain / 4))
+        self._stray = noise.div_(gain).sub_(spacings).clamp_(min=0)  # of one value, beyond its rounding
         # As a cotangent this makes the signal add up. It comes from other points, so its rounding is its own.
         self.echo = changes[-1].masked_fill(changes[-1].abs() <= _CLEAR_CHANGE * spacings, 0)
+
+    def is_ragged(self, cotangent: Tensor) -> bool:
+        """Whether the outputs stray from a curve by much of their change, as they do where they jump."""
+        return bool((cotangent * self._stray).norm() > _RAGGED * (cotangent * self.change).norm())
 
     def error(self, cotangent: Tensor) -> float:
         """Bounds that of `cotangent @ change`."""

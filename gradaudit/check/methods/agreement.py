@@ -22,7 +22,8 @@ from gradaudit.check.judges.judge import describe_entry
 from gradaudit.check.methods.differing import Differences, Tolerance
 from gradaudit.check.methods.finite import first
 
-_NEIGHBOURS = 8
+_NEIGHBOURS = 6  # in a row, at which no difference drops out
+_MOST_NEIGHBOURS = 24
 _FEW_NEIGHBOURS = 3  # for a difference that so many numbers share:
 _MANY = 256
 _WIDEST_NUDGE = 2.0**-5
@@ -109,13 +110,13 @@ class Agreement:
     def _lasting(self, gaps: Differences, vector: Tensor | None) -> int | None:
         """Finds the most telling of the differences that rounding does not explain."""
         suspects = gaps.suspects()
-        for done in range(0 if self.tolerance.precision is DOUBLE else _NEIGHBOURS):
-            if not suspects.any() or (done >= _FEW_NEIGHBOURS and gaps.support(suspects) >= _MANY):
-                break
+        counts = [int(suspects.sum())]
+        while counts[-1] and self.tolerance.precision is not DOUBLE and not _has_settled(counts, gaps.pools(suspects)):
             # A fault may lie on an exact value, such as a clamp's end. A reference shows what rounding does there.
             is_held = self.tolerance.is_reference and gaps.layout.size == self.sides.found.problem.columns.size
             held = gaps.coordinate(gaps.worst(suspects)) if is_held else None
             suspects &= gaps.recur_in(self._nearby(gaps, vector, held))
+            counts.append(int(suspects.sum()))
         if suspects.any() and not suspects[: gaps.layout.size].any() and self._may_saturate:
             suspects &= gaps.recur_in(self._nearby(gaps, vector, shrink=True))
         return gaps.worst(suspects) if suspects.any() else None
@@ -189,3 +190,10 @@ class Agreement:
         coordinate = max(pairs, key=lambda c: abs(pairs[c][0] - pairs[c][1]))
         column, row = (coordinate, index) if source is problem.columns else (index, coordinate)
         return Witness(problem.columns.place(column), problem.rows.place(row), *pairs[coordinate])
+
+
+def _has_settled(counts: list[int], pooled: int) -> bool:
+    """Whether the differences that are left, counted after each neighbour, are more than the survivors of chance."""
+    if len(counts) > _FEW_NEIGHBOURS and (pooled >= _MANY or counts[-1] >= max(_MANY, counts[0] / 2)):
+        return True
+    return len(counts) > _MOST_NEIGHBOURS or (len(counts) > _NEIGHBOURS and counts[-1] == counts[-1 - _NEIGHBOURS])

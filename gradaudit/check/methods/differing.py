@@ -59,10 +59,10 @@ class Differences:
         excess = self._excess * suspects
         return scales[int(part(excess, scales).argmax())] if part(suspects, scales).any() else int(excess.argmax())
 
-    def support(self, suspects: Tensor) -> int:
-        """Counts the numbers behind the best supported of them."""
+    def pools(self, suspects: Tensor) -> int:
+        """Counts the numbers of the largest tensor whose scale or spread is among them."""
         pooled = suspects[self.layout.size :].nonzero()[:, 0].tolist()
-        return max([int(suspects.sum()), *(len(self._spans[index % len(self._spans)]) for index in pooled)])
+        return max((len(self._spans[index % len(self._spans)]) for index in pooled), default=0)
 
     def recur_in(self, other: "Differences") -> Tensor:
         """Marks those that are about the same there. A spread, which has no sign to keep, need only be too large."""

@@ -185,7 +185,9 @@ class Sums:
     def _is_steady(self, move: _Move, suspect: _Attempt) -> bool:
         """Whether the gap stays at finer steps, or at a wider one if they are lost in noise. Truncation's does not."""
         gap, seen = suspect.reading.gap, False
-        for factor in (1 / 2, 1 / 4, 2) if math.isfinite(gap) else ():
+        if not math.isfinite(gap) or suspect.line.is_ragged(suspect.cotangent):
+            return False
+        for factor in (1 / 2, 1 / 4, 2):
             if factor > 1 and seen:
                 break
             line = self._line(self._analytic, move, factor * suspect.stride, suspect.many)
