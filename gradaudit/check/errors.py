@@ -37,7 +37,7 @@ class Witness:
     numeric: float
 
 
-class Kind(Enum):
+class Topic(Enum):
     """What a cause is about."""
 
     BACKWARD = auto()  # of a custom Function
@@ -52,10 +52,10 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Cause:
+class Explanation:
     """Something measured that explains a failure."""
 
-    kind: Kind
+    topic: Topic
     text: str
 
 
@@ -75,7 +75,7 @@ class GradientMismatch(GradcheckError):
         self.witness = witness
         self.seed = seed
         self.input_name = witness.input.name if witness else input_name  # whose derivative has wrong values
-        self.causes: tuple[Cause, ...] = ()
+        self.causes: tuple[Explanation, ...] = ()
 
 
 class Inconclusive(Exception):
@@ -85,13 +85,13 @@ class Inconclusive(Exception):
         super().__init__(message)
         self.modes = modes
         self.seed = seed
-        self.causes: tuple[Cause, ...] = ()
+        self.causes: tuple[Explanation, ...] = ()
 
 
 Failure = TypeVar("Failure", GradientMismatch, Inconclusive)
 
 
-def with_causes(error: Failure, *causes: Cause) -> Failure:
+def with_causes(error: Failure, *causes: Explanation) -> Failure:
     """Adds each cause to the error, and to its message above the last line, which names the derivative."""
     head, _, signature = str(error).rpartition("\n")
     error.args = ("\n".join([head, *(f"  {cause.text}" for cause in causes), signature]),)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
 
 from gradaudit import GradientMismatch, Inconclusive, check_grads, gradcheck
-from gradaudit.check.errors import Kind
+from gradaudit.check.errors import Topic
 from gradaudit.check.intercept import intercept
 from tests.check.kit import BF16, C128, F32, F64, Counted, custom, halved, mismatch, rnd, scaled, spoil, val
 
@@ -28,7 +28,7 @@ def causes(entrance, function, *inputs):
     with pytest.raises((GradientMismatch, Inconclusive)) as caught:
         entrance(function, inputs)
     assert all(cause.text in str(caught.value) for cause in caught.value.causes)
-    return {cause.kind: cause.text for cause in caught.value.causes}
+    return {cause.topic: cause.text for cause in caught.value.causes}
 
 
 def line_with(function, words):
@@ -47,7 +47,7 @@ class Faulty(torch.autograd.Function):
 @ENTRANCES
 def test_backward_is_named_with_its_line(entrance):
     found = causes(entrance, lambda x: scaled(1)(Faulty.apply(scaled(1)(x).sin()) + x), rnd(20))
-    assert f"The backward of Faulty is to blame, at {line_with(Faulty, 'def backward')}" in found[Kind.BACKWARD]
+    assert f"The backward of Faulty is to blame, at {line_with(Faulty, 'def backward')}" in found[Topic.BACKWARD]
 
 
 @settings(max_examples=4)
@@ -58,13 +58,13 @@ def test_one_call_among_twenty_is_named(culprit, dtype):
             x = scaled(1.05 if number == culprit else 1)(x @ MATRIX.to(x.dtype) / 3).tanh() + x / 2
         return x
 
-    assert f"call {culprit + 1} of 20" in causes(check_grads, model, rnd(2, 6, dtype=dtype))[Kind.BACKWARD]
+    assert f"call {culprit + 1} of 20" in causes(check_grads, model, rnd(2, 6, dtype=dtype))[Topic.BACKWARD]
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpoint_is_not_blamed_for_what_it_holds(reentrant):
     found = causes(check_grads, lambda x: checkpoint(Faulty.apply, x, use_reentrant=reentrant).sin(), rnd(20))
-    assert "of Faulty" in found[Kind.BACKWARD]
+    assert "of Faulty" in found[Topic.BACKWARD]
 
 
 def test_backward_of_a_library_op_is_named():
@@ -76,7 +76,7 @@ def test_backward_of_a_library_op_is_named():
         return g
 
     double.register_autograd(backward)
-    assert line_with(backward, "def") in causes(check_grads, lambda x: double(x).sin(), rnd(20))[Kind.BACKWARD]
+    assert line_with(backward, "def") in causes(check_grads, lambda x: double(x).sin(), rnd(20))[Topic.BACKWARD]
 
 
 @ENTRANCES
@@ -85,7 +85,7 @@ def test_detach_is_named_and_a_harmless_one_is_not(entrance):
         shifted = x - x.max().detach()
         return shifted.softmax(0) * x.std().detach()
 
-    assert f"detach at {line_with(function, 'std')} " in causes(entrance, function, rnd(20))[Kind.DETACH]
+    assert f"detach at {line_with(function, 'std')} " in causes(entrance, function, rnd(20))[Topic.DETACH]
 
 
 PATTERNS = {
@@ -103,12 +103,12 @@ PATTERNS = {
 @pytest.mark.parametrize("entrance", [check_grads, gradcheck])
 @pytest.mark.parametrize("words", PATTERNS)
 def test_pattern(words, entrance):
-    assert words in causes(entrance, *PATTERNS[words])[Kind.PATTERN]
+    assert words in causes(entrance, *PATTERNS[words])[Topic.PATTERN]
 
 
 def test_no_pattern_is_made_up():
-    assert Kind.PATTERN not in causes(check_grads, custom(torch.exp, lambda x, g: -g), val([0.36, 0.4, 0.38]))
-    assert Kind.PATTERN not in causes(check_grads, spoil(lambda g: g.roll(1)), rnd(40))
+    assert Topic.PATTERN not in causes(check_grads, custom(torch.exp, lambda x, g: -g), val([0.36, 0.4, 0.38]))
+    assert Topic.PATTERN not in causes(check_grads, spoil(lambda g: g.roll(1)), rnd(40))
 
 
 def test_nothing_is_spent_on_causes_that_nobody_reads():
@@ -123,7 +123,7 @@ def test_nan_at_a_kink_is_wrong_and_its_op_is_named():
         return (squares + least).sqrt()
 
     points = val([[1.0, 2.0], [0.3, 0.1]]), val([[1.0, 2.0], [0.5, 0.7]])
-    text = causes(check_grads, distance, *points)[Kind.NAN]
+    text = causes(check_grads, distance, *points)[Topic.NAN]
     assert f"made by PowBackward0 for the op at {line_with(distance, 'square()')}" in text
     assert f"infinity made by SqrtBackward0 for the op at {line_with(distance, 'sqrt()')}" in text
     assert check_grads(distance, (*points, 0.01))
@@ -147,7 +147,7 @@ def test_function_that_keeps_state_is_inconclusive(x):
 
 def test_gradcheck_fails_a_function_that_keeps_state_and_says_so():
     drift = Counted(lambda x: (x + drift.calls / 20).sin())
-    assert list(causes(gradcheck, drift, rnd(8))) == [Kind.STATE]
+    assert list(causes(gradcheck, drift, rnd(8))) == [Topic.STATE]
 
 
 def solver(tolerance, factor=1.0):
@@ -173,7 +173,7 @@ def test_solver_that_stops_early():
 @ENTRANCES
 def test_noise_in_the_outputs(entrance):
     noisy = custom(lambda x: x.sin() + 1e-7 * (1e9 * x).sin(), lambda x, g: g * x.cos())
-    assert "noise of about" in causes(entrance, noisy, rnd(20))[Kind.NOISE]
+    assert "noise of about" in causes(entrance, noisy, rnd(20))[Topic.NOISE]
 
 
 def covariance(dtype=F64):
@@ -194,7 +194,7 @@ def test_input_that_must_stay_symmetric(function, dtype):
 
 
 def test_gradcheck_fails_such_an_input_and_says_so():
-    assert list(causes(gradcheck, torch.linalg.cholesky, covariance())) == [Kind.SYMMETRY]
+    assert list(causes(gradcheck, torch.linalg.cholesky, covariance())) == [Topic.SYMMETRY]
 
 
 def test_symmetric_point_hides_no_transpose():

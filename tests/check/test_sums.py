@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradaudit import Inconclusive, check_grads
-from gradaudit.check.differences.line import quick, thorough
+from gradaudit.check.differences.secant import quick, thorough
 from tests.check.kit import BF16, F32, F64, attention, heads, kernel, mismatch, rnd, scaled, spoil
 
 SHORT = st.sampled_from([F32, torch.float16, BF16])

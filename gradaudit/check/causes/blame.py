@@ -19,7 +19,7 @@ from gradaudit.check.causes.lead import Lead
 from gradaudit.check.causes.places import calling_line, line_of
 from gradaudit.check.differences.layout import dense
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.errors import Cause, Kind
+from gradaudit.check.errors import Explanation, Topic
 from gradaudit.tensors.trees import tensors_in
 
 _NEAR = 0.3  # of the gap: what the shares that are named may leave of it
@@ -27,22 +27,22 @@ _MOST_NAMED = 3
 
 
 @dataclass
-class _Site:
+class _Joint:
     """One call of a custom Function, or of an op that gives a result without a graph."""
 
-    culprit: Cause
+    culprit: Explanation
     line: str | None
     inputs: list[Tensor]  # copies of their values
     outputs: list[Tensor] = field(default_factory=list)
     results: Sequence[Tensor] = ()  # the outputs themselves
 
 
-class _Recorder(TorchFunctionMode):
+class _Taping(TorchFunctionMode):
     """With `lift`, gives each result that was cut off a graph of its own, so that its cotangent can be seen."""
 
     def __init__(self, lift: bool) -> None:
         super().__init__()
-        self.sites: list[_Site] = []
+        self.joints: list[_Joint] = []
         self._lift, self._inside = lift, False
 
     @contextmanager
@@ -66,8 +66,10 @@ class _Recorder(TorchFunctionMode):
         how = "detach" if torch.is_grad_enabled() else "no_grad block, like a detach,"
         with torch.enable_grad():
             lifted = result.clone().requires_grad_().clone()
-        culprit = Cause(Kind.DETACH, f"The {how} at {line} is to blame: it cuts off a value that moves with the input")
-        self.sites.append(_Site(culprit, None, [], [result.clone()], [lifted]))
+        culprit = Explanation(
+            Topic.DETACH, f"The {how} at {line} is to blame: it cuts off a value that moves with the input"
+        )
+        self.joints.append(_Joint(culprit, None, [], [result.clone()], [lifted]))
         return lifted
 
     def _apply(self, function: type, args: tuple[Any, ...], apply: Callable[[], Any]) -> Any:
@@ -79,22 +81,22 @@ class _Recorder(TorchFunctionMode):
         try:
             backward = torch_private.written_backward(function)
             text = f"The backward of {torch_private.name_of(function)} is to blame, at {line_of(backward)}"
-            site = _Site(Cause(Kind.BACKWARD, text), calling_line(), _copies(args))
+            joint = _Joint(Explanation(Topic.BACKWARD, text), calling_line(), _copies(args))
             result = apply()
             returned = result if isinstance(result, tuple) else (result,)
-            site.outputs, site.results = _copies(returned), [each for each in returned if isinstance(each, Tensor)]
+            joint.outputs, joint.results = _copies(returned), [each for each in returned if isinstance(each, Tensor)]
         finally:
             self._inside = False
-        self.sites.append(site)
+        self.joints.append(joint)
         return result
 
 
-def blame(problem: Problem, lead: Lead, *, lift: bool) -> list[Cause]:
+def blame(problem: Problem, lead: Lead, *, lift: bool) -> list[Explanation]:
     """Names what accounts for the lead's gap, if anything does."""
     shares = _shares(problem, lead, lift)
-    totals: dict[Cause, float] = defaultdict(float)
-    for site, share in shares:
-        totals[site.culprit] += share
+    totals: dict[Explanation, float] = defaultdict(float)
+    for joint, share in shares:
+        totals[joint.culprit] += share
     ranked = sorted(totals, key=lambda culprit: abs(totals[culprit] - 1))[:1]
     if not ranked or not abs(totals[ranked[0]] - 1) <= _NEAR:
         ranked = [culprit for culprit, total in totals.items() if abs(total) > _NEAR]
@@ -103,48 +105,48 @@ def blame(problem: Problem, lead: Lead, *, lift: bool) -> list[Cause]:
     return [_with_call(culprit, [pair for pair in shares if pair[0].culprit == culprit]) for culprit in ranked]
 
 
-def _with_call(culprit: Cause, calls: list[tuple[_Site, float]]) -> Cause:
+def _with_call(culprit: Explanation, calls: list[tuple[_Joint, float]]) -> Explanation:
     """Says which call it is, if one alone accounts for the share."""
     number = max(range(len(calls)), key=lambda each: abs(calls[each][1]))
-    site, share = calls[number]
+    joint, share = calls[number]
     is_alone = abs(sum(other for _, other in calls) - share) <= _NEAR * abs(share) / 4
     which = f", in call {number + 1} of {len(calls)}" if is_alone and len(calls) > 1 else ""
-    where = f", called at {site.line}" if is_alone and site.line else ""
-    return Cause(culprit.kind, f"{culprit.text}{which}{where}.")
+    where = f", called at {joint.line}" if is_alone and joint.line else ""
+    return Explanation(culprit.topic, f"{culprit.text}{which}{where}.")
 
 
-def _shares(problem: Problem, lead: Lead, lift: bool) -> list[tuple[_Site, float]]:
-    centre = _Recorder(lift)
+def _shares(problem: Problem, lead: Lead, lift: bool) -> list[tuple[_Joint, float]]:
+    centre = _Taping(lift)
     with centre.recording():
         point = problem.point.again()
-    if not centre.sites:
+    if not centre.joints:
         return []
-    sides = _Recorder(lift), _Recorder(lift)
+    sides = _Taping(lift), _Taping(lift)
     for recorder, sign in zip(sides, (1, -1), strict=True):
         with recorder.recording():
             problem.visit(sign * lead.step, problem.columns.spans[lead.input])
-        if [site.culprit for site in recorder.sites] != [site.culprit for site in centre.sites]:
+        if [joint.culprit for joint in recorder.joints] != [joint.culprit for joint in centre.joints]:
             return []
-    sums = [0.0] * len(centre.sites)
+    sums = [0.0] * len(centre.joints)
 
-    def watch(number: int, site: _Site, ahead: _Site, behind: _Site) -> None:
+    def watch(number: int, joint: _Joint, ahead: _Joint, behind: _Joint) -> None:
         def hook(leaving: Sequence[Tensor | None], arriving: Sequence[Tensor | None]) -> None:
-            by_output = [arriving[each.output_nr] if each.grad_fn is node else None for each in site.results]
+            by_output = [arriving[each.output_nr] if each.grad_fn is node else None for each in joint.results]
             sums[number] += _work(leaving, ahead.inputs, behind.inputs) - _work(
                 by_output, ahead.outputs, behind.outputs
             )
 
-        if node := next((each.grad_fn for each in site.results if each.grad_fn), None):
+        if node := next((each.grad_fn for each in joint.results if each.grad_fn), None):
             node.register_hook(hook)
 
-    for number, trio in enumerate(zip(centre.sites, *(side.sites for side in sides), strict=True)):
+    for number, trio in enumerate(zip(centre.joints, *(side.joints for side in sides), strict=True)):
         watch(number, *trio)
     live = [index for index, output in enumerate(point.outputs) if output.requires_grad]
     cotangents = [problem.rows.piece(lead.cotangent, index) for index in live]
     leaves = tuple(torch_private.graph_leaves(point.outputs))
     with point.passes.around():
         torch_private.backward([point.outputs[index] for index in live], leaves, cotangents)
-    return [(site, total / lead.gap) for site, total in zip(centre.sites, sums, strict=True)]
+    return [(joint, total / lead.gap) for joint, total in zip(centre.joints, sums, strict=True)]
 
 
 def _work(cotangents: Sequence[Tensor | None], ahead: list[Tensor], behind: list[Tensor]) -> float:

@@ -11,8 +11,8 @@ from gradaudit.check.causes.nans import maker_of_nan
 from gradaudit.check.causes.patterns import Patterns
 from gradaudit.check.causes.symmetry import broken_symmetry
 from gradaudit.check.derivatives.analytic import Analytic
-from gradaudit.check.differences.line import reach
-from gradaudit.check.errors import Cause, GradientMismatch, Kind, with_causes
+from gradaudit.check.differences.secant import reach
+from gradaudit.check.errors import Explanation, GradientMismatch, Topic, with_causes
 
 _Found = TypeVar("_Found")
 
@@ -29,12 +29,12 @@ def explained(
     error: GradientMismatch, analytic: Analytic, lead: Lead, truth: Analytic | None = None
 ) -> GradientMismatch:
     """Says where the fault lies and what it looks like."""
-    problem, causes = analytic.problem, list[Cause]()
+    problem, causes = analytic.problem, list[Explanation]()
     if analytic.source is problem.rows:
         for lift in (True, False):
             causes = causes or attempt(lambda lift=lift: blame(problem, lead, lift=lift)) or []  # type: ignore[misc]
     if pattern := attempt(lambda: Patterns(analytic, truth, lead).find()):
-        causes.append(Cause(Kind.PATTERN, pattern))
+        causes.append(Explanation(Topic.PATTERN, pattern))
     return with_causes(error, *causes)
 
 
@@ -59,7 +59,7 @@ def explained_entry(error: GradientMismatch, analytic: Analytic) -> GradientMism
         error = explained(
             error, analytic, Lead(index, size * problem.columns.unit(column), problem.rows.unit(row), size * gap)
         )
-        if not any(cause.kind in (Kind.PATTERN, Kind.DETACH) for cause in error.causes) and (
+        if not any(cause.topic in (Topic.PATTERN, Topic.DETACH) for cause in error.causes) and (
             early := attempt(lambda: excuses.stops_early(analytic))
         ):
             return with_causes(error, early)

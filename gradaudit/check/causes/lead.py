@@ -7,7 +7,7 @@ from torch import Tensor
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.reading import Reading, reading
 from gradaudit.check.differences.layout import restrict
-from gradaudit.check.differences.line import Line, normalised, quick, reach
+from gradaudit.check.differences.secant import Secant, normalised, quick, reach
 
 
 class Lead(NamedTuple):
@@ -26,7 +26,7 @@ class Gauge:
         self._analytic, self._truth = analytic, truth
         self.shift, self.line = step, None
         if truth is None:
-            self.line = Line(analytic.problem, step, span, quick())
+            self.line = Secant(analytic.problem, step, span, quick())
             self.shift = self.line.shift
 
     def read(self, cotangent: Tensor, claimed: Tensor | None = None) -> Reading:

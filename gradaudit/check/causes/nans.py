@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,12 @@ from gradaudit.check import torch_private
 from gradaudit.check.causes.places import line_in, line_of
 from gradaudit.check.differences.layout import dense
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.errors import Cause, Kind
+from gradaudit.check.errors import Explanation, Topic
 
 Gradients = Sequence[Tensor | None]
 
 
-def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Cause]:
+def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Explanation]:
     """Follows the NaN in input `index` back through the graph, and then any infinity that it came from."""
     with (
         warnings.catch_warnings(),
@@ -34,13 +35,12 @@ def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Cause]
             if gradient is not None and not dense(gradient).isfinite().all():
                 sent.setdefault(following, []).append((node, bool(dense(gradient).isnan().any())))
 
-    handles = [node.register_hook(partial(hook, node)) for node in torch_private.graph_nodes(point.outputs)]
     live = [number for number, output in enumerate(point.outputs) if output.requires_grad]
     cotangents = [problem.rows.piece(cotangent, number) for number in live]
-    with point.passes.around():
+    with ExitStack() as hooks, point.passes.around():
+        for node in torch_private.graph_nodes(point.outputs):
+            hooks.enter_context(node.register_hook(partial(hook, node)))
         torch_private.backward([point.outputs[number] for number in live], point.inputs, cotangents)
-    for handle in handles:
-        handle.remove()
 
     def origin(node: Any, follows: Callable[[bool], bool]) -> Any:
         while senders := [sender for sender, is_nan in sent.get(node, ()) if follows(is_nan)]:
@@ -53,7 +53,7 @@ def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Cause]
         return []
     source = origin(maker, lambda _: True)
     infinity = "" if source is maker else f", from an infinity made by {_described(source)}"
-    return [Cause(Kind.NAN, f"The NaN was made by {_described(maker)}{infinity}.")]
+    return [Explanation(Topic.NAN, f"The NaN was made by {_described(maker)}{infinity}.")]
 
 
 def _described(node: Any) -> str:

@@ -14,7 +14,7 @@ from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.differences.layout import largest
 from gradaudit.check.differences.options import precision_of
 from gradaudit.check.differences.problem import Point, Tensors
-from gradaudit.check.errors import Cause, Kind
+from gradaudit.check.errors import Explanation, Topic
 
 _LEAST_ASYMMETRY = 1e-9  # of the largest element: an inverse can leave this much
 _PUSH = 2.0**-8  # of an input's size: beyond any tolerance with which a function tests for symmetry
@@ -56,7 +56,7 @@ def symmetrised(point: Point, indices: Sequence[int]) -> Point:
     return point.again(function) if indices else point
 
 
-def broken_symmetry(analytic: Analytic, index: int) -> Cause | None:
+def broken_symmetry(analytic: Analytic, index: int) -> Explanation | None:
     """Whether the derivative is right for the symmetric steps that this input needs."""
     problem, columns = analytic.problem, analytic.problem.columns
     if not needs_symmetry(analytic, index):
@@ -66,8 +66,8 @@ def broken_symmetry(analytic: Analytic, index: int) -> Cause | None:
     gauge = Gauge(analytic, None, step, columns.spans[index])
     if any(gauge.read(problem.rows.rounded(problem.draws.weights(problem.rows.size))).excess > 1 for _ in range(2)):
         return None
-    return Cause(
-        Kind.SYMMETRY,
+    return Explanation(
+        Topic.SYMMETRY,
         f"{columns.names[index]} must stay symmetric: the function reads one triangle of it or refuses anything else, "
         "and the derivative is right for symmetric steps. Check a function of (x + x.mH) / 2.",
     )

@@ -19,7 +19,7 @@ from gradaudit.check.derivatives.reverse import Reverse
 from gradaudit.check.differences.layout import largest, part, rms
 from gradaudit.check.differences.passes import Passes, autocast_devices
 from gradaudit.check.differences.problem import Problem, cancellation
-from gradaudit.check.errors import Cause, GradientMismatch, Kind, with_causes
+from gradaudit.check.errors import Explanation, GradientMismatch, Topic, with_causes
 from gradaudit.check.state import changed
 from gradaudit.tensors.strides import Arrangement, arranged
 
@@ -32,7 +32,7 @@ _NOISIEST = 0.1  # of the largest result: a backward that is not linear makes mo
 _UNCONVERGED = 0.05  # of the result: the most that is put down to a solver's tolerance
 
 
-class Trial(NamedTuple):
+class Response(NamedTuple):
     """Weights, as the format holds them, and what the derivative made of them."""
 
     weights: Tensor
@@ -46,7 +46,7 @@ class Context:
         self._watch, self._other_watch = handwritten.Watch(), handwritten.Watch()
         self.notes: list[str] = []
         weights = self._source.rounded(self._problem.draws.weights(self._source.size))
-        self.first = Trial(weights, analytic.product(weights, self._send_first(weights)))
+        self.first = Response(weights, analytic.product(weights, self._send_first(weights)))
 
     @cached_property
     def constant(self) -> Tensor:
@@ -75,19 +75,19 @@ class Context:
     def is_handwritten(self) -> bool:
         return self._watch.saw_python or handwritten.in_graph(self._problem.point.outputs)
 
-    def check(self, *, singles: bool, is_meant: Callable[[Trial], bool] = lambda _: False) -> None:
+    def check(self, *, singles: bool, is_meant: Callable[[Response], bool] = lambda _: False) -> None:
         """Raises unless the derivative is linear, whatever the layout. A result that `is_meant` is no fault.
 
         With `singles`, a backward that compares its cotangent with something also gets single ones.
         """
         if not self.first.result.isfinite().all():
             return
-        trials = [self.first, Trial(self.constant, self._send(self.constant, Arrangement.EXPANDED))]
+        trials = [self.first, Response(self.constant, self._send(self.constant, Arrangement.EXPANDED))]
         small = large = 1.0
         if self.is_handwritten:
             small, large = self.scales(trials)
             trials.append(
-                Trial(self.sparse, self._send(small * self.sparse, Arrangement.SLICED, self._other_watch) / small)
+                Response(self.sparse, self._send(small * self.sparse, Arrangement.SLICED, self._other_watch) / small)
             )
         total = self._source.rounded(torch.stack([trial.weights for trial in trials]).sum(0))
         if self._agrees(self._send(-large * total, Arrangement.PERMUTED) / -large, trials):
@@ -122,16 +122,18 @@ class Context:
             )
 
     def _check_layouts(self) -> None:
-        constant = Trial(self.constant, self._send(self.constant))
+        constant = Response(self.constant, self._send(self.constant))
         for how in Arrangement:
             trial = constant if how is Arrangement.EXPANDED else self.first
             found = self._send(trial.weights, how)
             # Each layout may have a kernel of its own, which rounds in its own way.
-            rounding = self._rounding(trial) + self._rounding(Trial(trial.weights, found), how)
+            rounding = self._rounding(trial) + self._rounding(Response(trial.weights, found), how)
             if not self._agrees(found, [trial], rounding):
                 raise self._layout_fault(how, "gives another gradient")
 
-    def _check_linear(self, parts: list[Tensor], scales: tuple[float, ...], is_meant: Callable[[Trial], bool]) -> None:
+    def _check_linear(
+        self, parts: list[Tensor], scales: tuple[float, ...], is_meant: Callable[[Response], bool]
+    ) -> None:
         first, rounding = self.first, self._rounding(self.first)
         for what, scale, trial, expected in self._linear_trials(parts, scales):
             found = trial.result / scale
@@ -152,18 +154,18 @@ class Context:
 
     def _linear_trials(
         self, parts: list[Tensor], scales: tuple[float, ...]
-    ) -> Iterator[tuple[str, float, Trial, list[Trial]]]:
+    ) -> Iterator[tuple[str, float, Response, list[Response]]]:
         """Gives trials whose results, divided by a scale, must be the sum of others'."""
         first = self.first
         for other in parts:
             total = self._source.rounded(first.weights + other)
-            yield "adding two", 1.0, Trial(total, self._send(total)), [first, Trial(other, self._send(other))]
+            yield "adding two", 1.0, Response(total, self._send(total)), [first, Response(other, self._send(other))]
         for scale in scales:
             if scale != 1:
                 weights = scale * first.weights
-                yield f"scaling them by {scale:.2g}", scale, Trial(weights, self._send(weights)), [first]
+                yield f"scaling them by {scale:.2g}", scale, Response(weights, self._send(weights)), [first]
 
-    def _agrees(self, found: Tensor, terms: list[Trial], rounding: Tensor | None = None) -> bool:
+    def _agrees(self, found: Tensor, terms: list[Response], rounding: Tensor | None = None) -> bool:
         """Whether it is the sum of the terms' results, but for the rounding that is expected, or was measured."""
         problem, precision = self._problem, self._problem.precision
         gap, sizes = found.clone(), self.first.result.abs()
@@ -180,12 +182,12 @@ class Context:
                 part(allowed, span).add_(min(_NOISES * largest(part(rounding, span)), _NOISIEST * largest(sizes)))
         return bool((gap <= allowed).all())
 
-    def _rounding(self, trial: Trial, how: Arrangement = Arrangement.CONTIGUOUS) -> Tensor:
+    def _rounding(self, trial: Response, how: Arrangement = Arrangement.CONTIGUOUS) -> Tensor:
         """Measures it, since a kernel may work in a shorter format than it shows, and terms may cancel."""
         nudged = self._send(self._source.rounded(trial.weights * _NUDGE), how) / _NUDGE
         return (nudged - trial.result).nan_to_num_(0, 0, 0).abs_()
 
-    def scales(self, trials: list[Trial]) -> tuple[float, float]:
+    def scales(self, trials: list[Response]) -> tuple[float, float]:
         """Gives a small and a large one at which the formats in use can still hold the result."""
         formats = [torch.finfo(dtype) for dtype in self._problem.point.dtypes if dtype.is_floating_point]
         formats.append(torch.finfo(torch.float32))
@@ -260,7 +262,7 @@ class Context:
         )
 
     def _fault(self, what: str, cause: str) -> GradientMismatch:
-        return with_causes(self._problem.options.mismatch(what), Cause(Kind.CONTEXT, cause))
+        return with_causes(self._problem.options.mismatch(what), Explanation(Topic.CONTEXT, cause))
 
 
 def iterates(analytic: Analytic, weights: Tensor) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from gradaudit.check.derivatives.analytic import Analytic
-from gradaudit.check.differences.line import Line
+from gradaudit.check.differences.secant import Secant
 
 
 class Reading(NamedTuple):
@@ -38,5 +38,5 @@ def reading(claimed: Tensor, expected: Tensor, slack: float, error: float = 0.0)
     return Reading(claimed.sum().item(), total, error + slack * max(abs(total), scatter))
 
 
-def along(line: Line, analytic: Analytic, cotangent: Tensor, slack: float) -> Reading:
+def along(line: Secant, analytic: Analytic, cotangent: Tensor, slack: float) -> Reading:
     return reading(analytic.terms(cotangent, line.shift), cotangent * line.change, slack, line.error(cotangent))

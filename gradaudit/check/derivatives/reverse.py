@@ -37,7 +37,8 @@ class Reverse(Analytic):
         self._whole = _Cotangents(self, None)
         self._whole.extend(1)
         self._whole.extend(2, self._watch)
-        self.is_handwritten = self._watch.saw_python or handwritten.in_graph(problem.point.outputs)
+        if problem.options.singles:
+            self.is_handwritten = self._watch.saw_python or handwritten.in_graph(problem.point.outputs)
 
     def apply(self, weights: Tensor, span: range, watch: handwritten.Watch | None = None) -> Tensor:
         """Runs one backward pass from all the outputs in the span."""

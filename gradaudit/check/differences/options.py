@@ -19,7 +19,7 @@ class Precision:
     ratio: int  # between one step of a ladder and the next
     margin: int  # rounding errors that a gap must exceed to count as more than rounding
     drift: float  # how far a derivative may lie from its float64 counterpart, relative to its size
-    stride: float  # the step of a `Line`, relative to the size of its inputs
+    stride: float  # the step of a `Secant`, relative to the size of its inputs
     slack: float  # how far a sum of many entries may be off, since a derivative's roundings can lean one way
 
     @property
@@ -86,6 +86,7 @@ class CheckOptions:
     nondet_tol: float = 0.0
     masked: bool = False
     check_grad_dtypes: bool = False
+    singles: bool = True  # whether a hand-written backward also meets cotangents of single ones
 
     def __post_init__(self) -> None:
         if not (self.eps > 0 and self.atol >= 0 and self.rtol >= 0):

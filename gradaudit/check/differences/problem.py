@@ -33,6 +33,7 @@ Tensors = tuple[Tensor, ...]
 Function = Callable[..., Tensors]
 
 _TINY = 12  # rows and columns: comparing every entry is then quicker than probing
+_LARGE = 2**15  # columns: every pass then counts
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Problem:
         self.draws = Draws(options.seed, device)
         self.value = self.rows.flatten(point.outputs)
         self.is_tiny = self.columns.size + self.rows.size <= _TINY
+        self.is_large = self.columns.size > _LARGE
         self.calls = 0
         self._most_calls = math.inf
         self._movers = [mover_for(tensor, options.masked) for tensor in point.inputs]

@@ -16,7 +16,7 @@ from gradaudit.check.differences.layout import dense
 from gradaudit.check.differences.passes import Scene, TrainingPasses
 from gradaudit.check.differences.problem import Point, Tensors
 from gradaudit.check.differences.sparse import is_sparse, stored_values, with_values
-from gradaudit.check.entrances.holders import Slot, exchanged, names_around, owner_of, slots_in
+from gradaudit.check.entrances.holders import Holding, exchanged, holdings_in, names_around, owner_of
 from gradaudit.check.state import RandomState, changed
 from gradaudit.check.torch_private import edge_of, graph_edges, leaves_among
 from gradaudit.tensors import trees
@@ -52,8 +52,8 @@ class PureCall:
         names = [("args", "kwargs")[int(path[1])] + path[3:] for path in trees.paths(given)]
         leaves = list(zip(names, self._binding.leaves, strict=True))
         owner = owner_of(fn)
-        self._slots = slots_in([*leaves, ("self", owner)])
-        held = [(_label(name, owner), tensor) for slot in self._slots for name, tensor in slot.named()]
+        self._holdings = holdings_in([*leaves, ("self", owner)])
+        held = [(_label(name, owner), tensor) for holding in self._holdings for name, tensor in holding.named()]
         named: dict[int, tuple[str, Tensor]] = {}
         for name, leaf in leaves + held:
             if isinstance(leaf, Tensor):
@@ -67,7 +67,7 @@ class PureCall:
         }
         if not self._names:
             raise ValueError("No tensor in args, kwargs or the module's parameters requires grad.")
-        self._reference_slots = slots_in([("self", owner_of(reference))]) if self.has_reference else []
+        self._reference_holdings = holdings_in([("self", owner_of(reference))]) if self.has_reference else []
         self._twins = self._pair_with_reference()
         self._strangers: dict[int, Tensor] = {}
         self._scene: Scene = nullcontext
@@ -76,10 +76,10 @@ class PureCall:
 
     def evaluate(self, *, double: bool = False, reference: bool = False) -> Evaluation:
         """Calls the function or its reference, in the given dtypes or in float64."""
-        fn, slots, originals = self._fn, self._slots, self._originals
+        fn, holdings, originals = self._fn, self._holdings, self._originals
         if reference and self._reference is not None:
-            fn, slots = self._reference, slots + self._reference_slots
-            own = (tensor for slot in self._reference_slots for _, tensor in slot.named())
+            fn, holdings = self._reference, holdings + self._reference_holdings
+            own = (tensor for holding in self._reference_holdings for _, tensor in holding.named())
             originals = {id(tensor): tensor for tensor in own if id(tensor) not in self._twins} | originals
         tensors = {key: _widened(_detached(t)) if double else _detached(t) for key, t in originals.items()}
         sources = (stored_values(t) if is_sparse(t) else dense(t) for t in (tensors[key] for key in self._names))
@@ -90,11 +90,11 @@ class PureCall:
             return {key: _stand_in(tensor, given.get(key)) for key, tensor in tensors.items()}
 
         def function(*values: Tensor) -> Tensors:
-            return tuple(dense(leaf) for _, leaf in self._run(fn, slots, copies(values)) if _is_inexact(leaf))
+            return tuple(dense(leaf) for _, leaf in self._run(fn, holdings, copies(values)) if _is_inexact(leaf))
 
         first = copies(inputs)
         histories = [first[key].grad_fn for key in self._names]
-        named = _outputs(self._run(fn, slots, first), "reference" if reference else "fn")
+        named = _outputs(self._run(fn, holdings, first), "reference" if reference else "fn")
         outputs, names = tuple(named.values()), list(self._names.values())
         passes = TrainingPasses(lambda: self._scene, self._strangers)
         overwritten = [
@@ -113,18 +113,20 @@ class PureCall:
         strangers = self._strangers.items()
         return tuple(sorted(f"{names.get(key, 'a tensor')} of shape {list(t.shape)}" for key, t in strangers))
 
-    def _run(self, fn: Callable[..., Any], slots: Sequence[Slot], copies: dict[int, Tensor]) -> list[tuple[str, Any]]:
+    def _run(
+        self, fn: Callable[..., Any], holdings: Sequence[Holding], copies: dict[int, Tensor]
+    ) -> list[tuple[str, Any]]:
         args, kwargs = self._binding.given([copies[id(tensor)] for tensor in self._binding.tensors])
         copies |= {key: copies[twin] for key, twin in self._twins.items()}
-        self._scene = partial(exchanged, slots, [slot.holding(copies) for slot in slots])
+        self._scene = partial(exchanged, holdings, [holding.given(copies) for holding in holdings])
         self.random_state.restore()
         with self._scene():  # the result may be one of the objects that hold the copies
             return trees.named_results(fn(*args, **kwargs), "output")
 
     def _pair_with_reference(self) -> dict[int, int]:
         """Finds the function's tensor for each that only the reference holds: of the same name, or else equal."""
-        ours = {_bare(name): tensor for slot in self._slots for name, tensor in slot.named()}
-        theirs = {_bare(name): tensor for slot in self._reference_slots for name, tensor in slot.named()}
+        ours = {_bare(name): tensor for holding in self._holdings for name, tensor in holding.named()}
+        theirs = {_bare(name): tensor for holding in self._reference_holdings for name, tensor in holding.named()}
         spare = [tensor for name, tensor in ours.items() if name not in theirs and tensor.requires_grad]
         twins = {}
         for name, tensor in theirs.items():

@@ -19,7 +19,7 @@ _LONGEST = 4096  # items: a longer container in an object is data, not parameter
 
 
 @dataclass(frozen=True)
-class Slot:
+class Holding:
     """An attribute that holds tensors, perhaps in containers."""
 
     put: Callable[[Any], None]
@@ -31,20 +31,20 @@ class Slot:
     def named(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, self.leaves[place]) for place, name in self.names.items())
 
-    def holding(self, others: Mapping[int, Tensor]) -> Any:
+    def given(self, others: Mapping[int, Tensor]) -> Any:
         """Builds the value with other tensors, which are given by the identity of those that they replace."""
         return self.nest([others[id(leaf)] if place in self.names else leaf for place, leaf in enumerate(self.leaves)])
 
 
 @contextmanager
-def exchanged(slots: Sequence[Slot], values: Sequence[Any]) -> Iterator[None]:
+def exchanged(holdings: Sequence[Holding], values: Sequence[Any]) -> Iterator[None]:
     try:
-        for slot, value in zip(slots, values, strict=True):
-            slot.put(value)
+        for holding, value in zip(holdings, values, strict=True):
+            holding.put(value)
         yield
     finally:
-        for slot in slots:
-            slot.put(slot.value)
+        for holding in holdings:
+            holding.put(holding.value)
 
 
 def owner_of(fn: object) -> object:
@@ -58,10 +58,10 @@ def owner_of(fn: object) -> object:
     return owner_of(fn.__wrapped__) if inspect.isfunction(fn) and hasattr(fn, "__wrapped__") else fn
 
 
-def slots_in(roots: Iterable[tuple[str, object]]) -> list[Slot]:
-    """Lists the slots of these named objects and of all that they hold."""
+def holdings_in(roots: Iterable[tuple[str, object]]) -> list[Holding]:
+    """Lists the holdings of these named objects and of all that they hold."""
     seen: set[int] = set()
-    return [slot for name, root in roots for slot in _slots(root, name, seen, _DEEPEST)]
+    return [holding for name, root in roots for holding in _holdings(root, name, seen, _DEEPEST)]
 
 
 def names_around(fn: Callable[..., Any]) -> dict[int, str]:
@@ -75,11 +75,11 @@ def names_around(fn: Callable[..., Any]) -> dict[int, str]:
         found = inspect.getclosurevars(inspect.unwrap(owner.forward if isinstance(owner, Module) else fn))
         variables |= {**found.globals, **found.nonlocals}
     leaves = [pair for name, value in variables.items() for pair in _named_leaves(value, name)]
-    held = [pair for slot in slots_in(leaves) for pair in slot.named()]
+    held = [pair for holding in holdings_in(leaves) for pair in holding.named()]
     return {id(leaf): name for name, leaf in reversed(leaves + held) if isinstance(leaf, Tensor)}
 
 
-def _slots(holder: object, name: str, seen: set[int], depth: int) -> Iterator[Slot]:
+def _holdings(holder: object, name: str, seen: set[int], depth: int) -> Iterator[Holding]:
     declared = isinstance(holder, Module) or is_dataclass(holder)
     if isinstance(holder, Tensor | type | ModuleType) or inspect.isroutine(holder):
         return
@@ -91,15 +91,15 @@ def _slots(holder: object, name: str, seen: set[int], depth: int) -> Iterator[Sl
         for table in tables:
             for key, tensor in table.items():
                 if tensor is not None:
-                    yield Slot(partial(table.__setitem__, key), tensor, {0: f"{name}.{key}"}, [tensor], _sole)
+                    yield Holding(partial(table.__setitem__, key), tensor, {0: f"{name}.{key}"}, [tensor], _sole)
         for key, child in children.items():
-            yield from _slots(child, f"{name}.{key}", seen, depth)
+            yield from _holdings(child, f"{name}.{key}", seen, depth)
     for key, value, put in _attributes(holder):
         named = _named_leaves(value, f"{name}.{key}")
         if names := {place: path for place, (path, leaf) in enumerate(named) if _is_exchanged(leaf, holder)}:
-            yield Slot(put, value, names, *trees.flatten(value))
+            yield Holding(put, value, names, *trees.flatten(value))
         for path, leaf in named:
-            yield from _slots(leaf, path, seen, depth if declared else depth - 1)
+            yield from _holdings(leaf, path, seen, depth if declared else depth - 1)
 
 
 def _attributes(holder: object) -> Iterator[tuple[str, Any, Callable[[Any], None]]]:

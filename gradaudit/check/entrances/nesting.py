@@ -28,7 +28,7 @@ from gradaudit.check.differences.problem import OutOfCalls, Point, Problem
 from gradaudit.check.entrances.derive import derive, weighted_by
 from gradaudit.check.entrances.report import Derivative
 from gradaudit.check.entrances.resolution import is_own_slope, resolving_step, rounds_inside
-from gradaudit.check.errors import GradientMismatch, Inconclusive, Kind, Mode, with_causes
+from gradaudit.check.errors import GradientMismatch, Inconclusive, Mode, Topic, with_causes
 from gradaudit.check.judges.doubting import MOST_CALLS, CarefulJudge
 from gradaudit.check.methods.agreement import Agreement, Sides
 from gradaudit.check.methods.differing import Tolerance
@@ -39,7 +39,7 @@ from gradaudit.check.notices import Stopwatch
 from gradaudit.check.torch_private import raise_if_once_differentiable
 
 _FEW_CALLS = 100  # for the entries of a 16-bit format, of which they show only gross faults
-_EXCUSES = (Kind.STATE, Kind.NOISE, Kind.SYMMETRY)
+_EXCUSES = (Topic.STATE, Topic.NOISE, Topic.SYMMETRY)
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ def _check(versions: Versions, modes: tuple[Mode, ...], request: Request) -> Der
 
 def _excused(error: GradientMismatch, problem: Problem) -> GradientMismatch | Inconclusive:
     """Withdraws a mismatch for which the gradient may not be to blame."""
-    causes = [cause for cause in error.causes if cause.kind in _EXCUSES]
-    if not any(cause.kind in (*_EXCUSES, Kind.NAN, Kind.CONTEXT) for cause in error.causes):
+    causes = [cause for cause in error.causes if cause.topic in _EXCUSES]
+    if not any(cause.topic in (*_EXCUSES, Topic.NAN, Topic.CONTEXT) for cause in error.causes):
         causes += filter(None, [attempt(lambda: excuses.kept_state(problem))])
     return excuses.unjudged(problem, *causes) if causes else error
 
@@ -170,7 +170,9 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
         return _in_short_format(analytic, context, request)
     if double is None:
         return _in_double(analytic, request, widened=False)
-    wide = request.pose(double, modes, DOUBLE)
+    # The given kernel has shown that it is linear. At a real size in 16 bits, its float64 version need not again.
+    singles = not (problem.options.precision.is_short and problem.is_large)
+    wide = analytic_for(Problem(double, replace(request.options(modes, DOUBLE), singles=singles)))
     require_finite(wide.problem)
     result = None
     with suppress(_RoundsInside):

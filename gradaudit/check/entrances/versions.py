@@ -9,9 +9,7 @@ from gradaudit.check.differences.problem import Point
 from gradaudit.check.entrances.call import PureCall
 from gradaudit.check.entrances.nesting import Request, Versions
 from gradaudit.check.entrances.resolution import is_blind_to_double
-from gradaudit.check.errors import Cause, Kind, Mode, with_causes
-
-_LARGE = 2**15  # input elements
+from gradaudit.check.errors import Explanation, Mode, Topic, with_causes
 
 
 def versions_of(call: PureCall, mode: Mode, request: Request) -> Versions:
@@ -21,7 +19,7 @@ def versions_of(call: PureCall, mode: Mode, request: Request) -> Versions:
             f"The forward stores into its input {overwritten[0]} unannounced."
         )
         advice = "Whatever else reads that tensor gets wrong values. Write to a new one, or call ctx.mark_dirty on it."
-        raise with_causes(error, Cause(Kind.CONTEXT, advice))
+        raise with_causes(error, Explanation(Topic.CONTEXT, advice))
     if call.has_reference:
         return _with_reference(call, given, mode, request)
     double = _in_double(call, given, mode, request)
@@ -43,8 +41,8 @@ def _in_double(call: PureCall, given: Point, mode: Mode, request: Request) -> Po
         double = call.evaluate(double=True).point
         if precision_of(double.outputs).unit < precision_of_dtypes(given.dtypes).unit and _is_same(given, double):
             # A kernel that computes in float32 whatever it gets has only its entries to add, which are then too many.
-            is_large = sum(tensor.numel() for tensor in given.inputs) > _LARGE
-            return None if is_large and is_blind_to_double(request.pose(double, (mode,)).problem) else double
+            problem = request.pose(double, (mode,)).problem
+            return None if problem.is_large and is_blind_to_double(problem) else double
     return None
 
 

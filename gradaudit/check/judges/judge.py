@@ -11,7 +11,7 @@ from gradaudit.check.differences.ladder import Part
 from gradaudit.check.differences.layout import Layout
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.errors import Cause, GradientMismatch, Kind, Witness, with_causes
+from gradaudit.check.errors import Explanation, GradientMismatch, Topic, Witness, with_causes
 from gradaudit.check.judges.opinion import SecondOpinion
 from gradaudit.check.notices import LONG
 
@@ -118,7 +118,7 @@ def mismatch(
     if kink is None:
         return error
     slopes = f"slopes of {kink[0]:.4g} and {kink[1]:.4g}"
-    return with_causes(error, Cause(Kind.KINK, f"The function has a kink here, with {slopes} on its two sides."))
+    return with_causes(error, Explanation(Topic.KINK, f"The function has a kink here, with {slopes} on its two sides."))
 
 
 def describe_entry(witness: Witness, trusted: str) -> list[str]:

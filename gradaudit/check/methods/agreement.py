@@ -12,11 +12,11 @@ from torch import Tensor
 from gradaudit.check.causes.explain import explained
 from gradaudit.check.causes.lead import Lead
 from gradaudit.check.derivatives.analytic import Analytic
-from gradaudit.check.derivatives.context import Trial
+from gradaudit.check.derivatives.context import Response
 from gradaudit.check.differences.layout import Layout, descend, largest, only, restrict, rms
-from gradaudit.check.differences.line import reach
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import cancellation
+from gradaudit.check.differences.secant import reach
 from gradaudit.check.errors import GradientMismatch, Witness
 from gradaudit.check.judges.judge import describe_entry
 from gradaudit.check.methods.differing import Differences, Tolerance
@@ -66,7 +66,7 @@ class Agreement:
         resolutions = [self._check(vector) for vector in vectors]
         return resolutions[0]
 
-    def is_met_by(self, trial: Trial) -> bool:
+    def is_met_by(self, trial: Response) -> bool:
         """Whether the trusted derivative gives this result too."""
         return not self._differences(self.sides, trial.weights, trial.result).suspects().any()
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from gradaudit.check.causes.explain import attempt
 from gradaudit.check.causes.nans import maker_of_nan
 from gradaudit.check.derivatives.analytic import Analytic
-from gradaudit.check.derivatives.context import Trial
+from gradaudit.check.derivatives.context import Response
 from gradaudit.check.differences.layout import descend, only
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Witness, with_causes
@@ -25,7 +25,7 @@ def require_finite(problem: Problem) -> None:
             )
 
 
-def refuse_nan(analytic: Analytic, trial: Trial) -> None:
+def refuse_nan(analytic: Analytic, trial: Response) -> None:
     """Raises for a NaN, at a kink too: any finite value would do there, but this one spreads through training."""
     if not (broken := trial.result.isnan()).any():
         return

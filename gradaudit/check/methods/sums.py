@@ -19,11 +19,11 @@ from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.context import Context
 from gradaudit.check.derivatives.reading import Reading, along
 from gradaudit.check.differences.layout import largest, part, restrict, rms
-from gradaudit.check.differences.line import Line, normalised, quick, reach, thorough
 from gradaudit.check.differences.options import SINGLE
+from gradaudit.check.differences.secant import Secant, normalised, quick, reach, thorough
 from gradaudit.check.errors import GradientMismatch
 
-_SHARP = 0.03  # a resolution that needs no better step
+_SHARP = 0.035  # a resolution that needs no better step
 _SHARP_TAIL = 0.4
 _BLUNTEST = 0.2  # that still counts as a pass, if the sums themselves agree sharply
 _TAIL_STRIDE = 2  # times that of a whole tensor: so few elements bend the function less
@@ -41,12 +41,12 @@ class _Move(NamedTuple):
     is_tail: bool
 
 
-class _Attempt(NamedTuple):
+class _Look(NamedTuple):
     """What one line shows. `reading` is the worst, and `cotangent` gave it."""
 
     stride: float
     many: bool  # whether it has many points
-    line: Line
+    line: Secant
     cotangent: Tensor
     reading: Reading
     sharpest: Reading
@@ -105,7 +105,7 @@ class Sums:
             resolutions += [self._settle(move, line, [*self._cotangents, *echoes]) for move, line in lines]
         return resolutions
 
-    def _settle(self, move: _Move, first: Line, cotangents: list[Tensor]) -> float:
+    def _settle(self, move: _Move, first: Secant, cotangents: list[Tensor]) -> float:
         """Tries other steps until the sums agree sharply, or show a fault."""
         sharp = max(_SHARP_TAIL if move.is_tail else _SHARP, 2 * self._slack)
         best, is_close, is_flat = math.inf, False, False
@@ -127,7 +127,7 @@ class Sums:
         self._doubts.append(f"{self._problem.columns.names[move.input]} {how}")
         return best
 
-    def _all_attempts(self, move: _Move, first: Line, given: list[Tensor]) -> Iterator[tuple[_Move, _Attempt]]:
+    def _all_attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[tuple[_Move, _Look]]:
         """A small input may be one that is added to larger ones, as a bias is. Then it needs their steps."""
         yield from ((move, attempt) for attempt in self._attempts(move, first, given))
         if (size := self._problem.sizes[move.input]) < 0.5 and not move.is_tail:
@@ -136,14 +136,14 @@ class Sums:
             given = [*given, *self._by_output([first.echo])]
             yield from ((move, attempt) for attempt in self._attempts(move, first, given))
 
-    def _attempts(self, move: _Move, first: Line, given: list[Tensor]) -> Iterator[_Attempt]:
+    def _attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[_Look]:
         """Goes to finer steps for as long as they do better, and then with many points to wider ones."""
 
-        def attempt(stride: float, many: bool = False) -> _Attempt:
+        def attempt(stride: float, many: bool = False) -> _Look:
             line = self._line(self._analytic, move, stride, many)
             return self._read(stride, many, line, [*given, *self._by_output([line.echo])])
 
-        def is_better(new: _Attempt, old: _Attempt) -> bool:
+        def is_better(new: _Look, old: _Look) -> bool:
             return new.resolution < old.resolution or old.reading.excess > 1 or not old.line.is_finite
 
         best = self._read(self._stride, False, first, given)
@@ -162,16 +162,16 @@ class Sums:
                 break
             best, stride = min(best, wider, key=lambda each: each.resolution), stride * self._ratio
 
-    def _read(self, stride: float, many: bool, line: Line, cotangents: list[Tensor]) -> _Attempt:
+    def _read(self, stride: float, many: bool, line: Secant, cotangents: list[Tensor]) -> _Look:
         readings = [along(line, self._analytic, cotangent, self._slack) for cotangent in cotangents]
         worst = max(range(len(readings)), key=lambda number: readings[number].excess)
         sharpest = min(readings, key=lambda each: each.resolution)
-        return _Attempt(stride, many, line, cotangents[worst], readings[worst], sharpest)
+        return _Look(stride, many, line, cotangents[worst], readings[worst], sharpest)
 
-    def _line(self, analytic: Analytic, move: _Move, stride: float, many: bool = False) -> Line:
+    def _line(self, analytic: Analytic, move: _Move, stride: float, many: bool = False) -> Secant:
         problem = analytic.problem
         stencil = thorough(problem.rows.size) if many else quick()
-        return Line(problem, stride * move.direction, problem.columns.spans[move.input], stencil)
+        return Secant(problem, stride * move.direction, problem.columns.spans[move.input], stencil)
 
     def _by_output(self, vectors: list[Tensor], *, together: bool = False) -> list[Tensor]:
         """Adds them up as equals into a cotangent for each output, so that a large one hides no other."""
@@ -182,7 +182,7 @@ class Sums:
         total = rows.rounded(total.nan_to_num_(0, 0, 0))
         return [restrict(total, span) for span in ([rows.whole] if together else rows.spans) if part(total, span).any()]
 
-    def _is_steady(self, move: _Move, suspect: _Attempt) -> bool:
+    def _is_steady(self, move: _Move, suspect: _Look) -> bool:
         """Whether the gap stays at finer steps, or at a wider one if they are lost in noise. Truncation's does not."""
         gap, seen = suspect.reading.gap, False
         if not math.isfinite(gap) or suspect.line.is_ragged(suspect.cotangent):
@@ -198,7 +198,7 @@ class Sums:
                 seen = True
         return seen
 
-    def _fails_nearby(self, move: _Move, suspect: _Attempt) -> bool:
+    def _fails_nearby(self, move: _Move, suspect: _Look) -> bool:
         """Whether the gap is much the same at points that have left any kink or tie."""
         problem, gap = self._problem, suspect.reading.gap
         for _ in range(1 if suspect.cotangent.count_nonzero() > _MANY and not move.is_tail else 3):
@@ -212,12 +212,12 @@ class Sums:
                 return False
         return True
 
-    def _would_show(self, move: _Move, line: Line) -> bool:
+    def _would_show(self, move: _Move, line: Secant) -> bool:
         """Whether a slope as small as the tolerance would stand out from the noise."""
         step = rms(part(line.shift, self._problem.columns.spans[move.input]))
         return largest(line.noise).item() <= max(self._problem.options.atol, self._problem.precision.atol) * step
 
-    def _mismatch(self, move: _Move, suspect: _Attempt) -> GradientMismatch:
+    def _mismatch(self, move: _Move, suspect: _Look) -> GradientMismatch:
         name, found = self._problem.columns.names[move.input], suspect.reading
         moved = "its last elements" if move.is_tail else "all its elements"
         error = self._problem.options.mismatch(

@@ -72,7 +72,7 @@ def reach(problem: Problem) -> Tensor:
     return reaches
 
 
-class Line:
+class Secant:
     """`change` is what `shift` does to the outputs, to first order."""
 
     def __init__(self, problem: Problem, step: Tensor, span: range, stencil: Stencil) -> None:
