@@ -19,12 +19,36 @@ class Precision:
     ratio: int  # between one step of a ladder and the next
     margin: int  # rounding errors that a gap must exceed to count as more than rounding
     drift: float  # how far a derivative may lie from its float64 counterpart, relative to its size
+    stride: float  # the step of a `Secant`, relative to the size of its inputs
+    slack: float  # how far a sum of many entries may be off, since a derivative's roundings can lean one way
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is that of a format of 16 bits or fewer."""
+        return self.unit > SINGLE.unit
 
 
-DOUBLE = Precision(unit=2**-52, step=2**-19, atol=1e-5, rtol=1e-3, widest=2**-4, ratio=4, margin=1024, drift=1e-12)
-SINGLE = Precision(unit=2**-23, step=2**-8, atol=1e-3, rtol=1e-2, widest=2**-2, ratio=2, margin=8, drift=1e-4)
-HALF = Precision(unit=2**-10, step=2**-4, atol=3e-2, rtol=3e-2, widest=1.0, ratio=2, margin=2, drift=8e-3)
-BFLOAT = Precision(unit=2**-7, step=2**-3, atol=1.5e-1, rtol=1e-1, widest=1.0, ratio=2, margin=1, drift=4e-2)
+DOUBLE = Precision(
+    unit=2**-52,
+    step=2**-19,
+    atol=1e-5,
+    rtol=1e-3,
+    widest=2**-4,
+    ratio=4,
+    margin=1024,
+    drift=1e-12,
+    stride=2**-19,
+    slack=1e-6,
+)
+SINGLE = Precision(
+    unit=2**-23, step=2**-8, atol=1e-3, rtol=1e-2, widest=2**-2, ratio=2, margin=8, drift=1e-4, stride=2**-7, slack=1e-2
+)
+HALF = Precision(
+    unit=2**-10, step=2**-4, atol=3e-2, rtol=3e-2, widest=1.0, ratio=2, margin=2, drift=8e-3, stride=2**-5, slack=1e-2
+)
+BFLOAT = Precision(
+    unit=2**-7, step=2**-3, atol=1.5e-1, rtol=1e-1, widest=1.0, ratio=2, margin=1, drift=4e-2, stride=2**-3, slack=1e-2
+)
 
 _PRECISIONS = {
     torch.float64: DOUBLE,
@@ -38,7 +62,16 @@ _PRECISIONS = {
 
 def precision_of(tensors: Iterable[torch.Tensor]) -> Precision:
     """Gives that of the coarsest tensor."""
-    return max((_PRECISIONS.get(t.dtype, BFLOAT) for t in tensors), key=lambda p: p.unit, default=DOUBLE)
+    return precision_of_dtypes(tensor.dtype for tensor in tensors)
+
+
+def precision_of_dtypes(dtypes: Iterable[torch.dtype]) -> Precision:
+    inexact = (dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex)
+    return coarsest(DOUBLE, *(_PRECISIONS.get(dtype, BFLOAT) for dtype in inexact))
+
+
+def coarsest(*precisions: Precision) -> Precision:
+    return max(precisions, key=lambda precision: precision.unit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +86,7 @@ class CheckOptions:
     nondet_tol: float = 0.0
     masked: bool = False
     check_grad_dtypes: bool = False
+    singles: bool = True  # whether a hand-written backward also meets cotangents of single ones
 
     def __post_init__(self) -> None:
         if not (self.eps > 0 and self.atol >= 0 and self.rtol >= 0):
@@ -65,8 +99,8 @@ class CheckOptions:
         """Gives what torch's rule allows entries of these sizes."""
         return entries.abs().mul_(self.rtol).add_(self.atol)
 
-    def mismatch(self, message: str, witness: Witness | None = None) -> GradientMismatch:
-        return GradientMismatch(self._signed(message), self.modes, witness, self.seed)
+    def mismatch(self, message: str, witness: Witness | None = None, input_name: str | None = None) -> GradientMismatch:
+        return GradientMismatch(self._signed(message), self.modes, witness, self.seed, input_name)
 
     def inconclusive(self, message: str) -> Inconclusive:
         return Inconclusive(self._signed(message), self.modes, self.seed)

@@ -4,23 +4,36 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gradaudit.check.differences import domain
 from gradaudit.check.differences.draws import Draws, home_of
-from gradaudit.check.differences.layout import Layout, largest
+from gradaudit.check.differences.layout import Layout, largest, part
 from gradaudit.check.differences.movers import mover_for
-from gradaudit.check.differences.options import CheckOptions
+from gradaudit.check.differences.options import (
+    BFLOAT,
+    HALF,
+    SINGLE,
+    CheckOptions,
+    Precision,
+    coarsest,
+    precision_of_dtypes,
+)
+from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots
+from gradaudit.check.torch_private import cpu_matmul_format, graph_dtypes
+from gradaudit.tensors.strides import copy_with_strides
 
 Tensors = tuple[Tensor, ...]
 Function = Callable[..., Tensors]
 
 _TINY = 12  # rows and columns: comparing every entry is then quicker than probing
+_LARGE = 2**15  # columns: every pass then counts
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,31 @@ class Point:
     outputs: Tensors
     input_names: Sequence[str]
     output_names: Sequence[str]
+    passes: Passes = field(default_factory=Passes)
+
+    def backward(self, roots: Roots, cotangents: Sequence[Tensor], mode: TorchFunctionMode | None = None) -> Gradients:
+        return self.passes.run(Pass(self.function, self.inputs, self.outputs, roots, cotangents, mode))
+
+    def again(self, function: Function | None = None, inputs: Tensors | None = None) -> "Point":
+        """Evaluates it anew, or a function like it, or at other inputs."""
+        function, inputs = function or self.function, inputs or self.inputs
+        outputs = function(*inputs)
+        return replace(self, function=function, inputs=inputs, outputs=outputs, passes=self.passes.of_latest_call())
+
+    @cached_property
+    def dtypes(self) -> set[torch.dtype]:
+        """Lists those of the inputs, the outputs and all that autograd saw between them."""
+        return {tensor.dtype for tensor in self.inputs + self.outputs} | graph_dtypes(self.outputs)
+
+    @cached_property
+    def working_precision(self) -> Precision:
+        """Gives the precision that kernels may use. float32 may be TF32, which has float16's digits, or bfloat16."""
+        precision = precision_of_dtypes(self.dtypes)
+        if precision is not SINGLE:
+            return precision
+        if any(tensor.is_cuda for tensor in self.inputs):  # cuDNN takes TF32 unasked
+            return HALF
+        return {"tf32": HALF, "bf16": BFLOAT}.get(cpu_matmul_format(), SINGLE)
 
 
 class Rung(NamedTuple):
@@ -57,11 +95,17 @@ class Problem:
         self.draws = Draws(options.seed, device)
         self.value = self.rows.flatten(point.outputs)
         self.is_tiny = self.columns.size + self.rows.size <= _TINY
+        self.is_large = self.columns.size > _LARGE
         self.calls = 0
         self._most_calls = math.inf
         self._movers = [mover_for(tensor, options.masked) for tensor in point.inputs]
         self._kinds = [(output.shape, output.dtype) for output in point.outputs]
         self._started = time.perf_counter()
+
+    @cached_property
+    def precision(self) -> Precision:
+        """Gives the coarsest that the function is known to work in."""
+        return coarsest(self.options.precision, self.point.working_precision)
 
     @cached_property
     def position(self) -> Tensor:
@@ -127,6 +171,30 @@ class Problem:
         ahead, behind = self._both_sides(direction, step, span, forgiving=True)
         slope = (ahead - behind).div_(2 * step)
         return Rung(slope, ahead.add_(behind).sub_(self.value, alpha=2).div_(2 * step))
+
+    def visit(self, shift: Tensor, span: range) -> tuple[Tensor, Tensor]:
+        """Shifts the span. Gives the shift that is left after rounding, and the outputs there; NaN if it is refused."""
+        self.count_call()
+        touched, moved = self.columns.touched(span), self.columns.zeros()
+        try:
+            for index in touched:
+                self._movers[index].shift(self.columns.piece(shift, index, copy=False), 1)
+                own = self.columns.spans[index]
+                part(moved, own).copy_(self.columns.coordinates(self.point.inputs[index]) - part(self.position, own))
+            outputs = self._evaluate()
+        except Exception:  # whatever a function raises outside its domain
+            outputs = torch.full_like(self.value, torch.nan)
+        finally:
+            for index in touched:
+                self._movers[index].reset()
+        return moved, outputs
+
+    def at(self, position: Tensor) -> "Problem":
+        """Poses it again at other inputs."""
+        pairs = zip(self.columns.split(position), self.point.inputs, strict=True)
+        inputs = tuple(copy_with_strides(values, tensor).requires_grad_() for values, tensor in pairs)
+        self.count_call()
+        return Problem(self.point.again(inputs=inputs), self.options)
 
     def _both_sides(self, direction: Tensor, step: float, span: range, forgiving: bool) -> list[Tensor]:
         moves = [(self._movers[i], self.columns.piece(direction, i, copy=False)) for i in self.columns.touched(span)]

@@ -1,19 +1,29 @@
 """Judges one call: against finite differences in each claimed derivative, and on a GPU against the CPU."""
 
+import math
 from collections.abc import Sequence
-from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
-from gradaudit.check import GradientMismatch, Inconclusive, check_grads
+from gradaudit.check import GradientMismatch, Inconclusive
+from gradaudit.check.differences.draws import Draws, seed_from
+from gradaudit.check.entrances.one_by_one import Nestings
 from gradaudit.check.entrances.products import Products
-from gradaudit.ops.checks import CHECKS, NESTINGS, PLAIN_CHECKS
+from gradaudit.check.errors import Mode
+from gradaudit.ops.checking import Reference
+from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative
+from gradaudit.tensors.strides import is_plain
+from gradaudit.tensors.trees import map_tensors, tensors_in
+from gradaudit.tensors.widths import in_double
 
 # At a very steep point only full mode's work gives a verdict. The time is better spent on a hundred other examples.
 _MOST_CALLS = 300
+_SMALL, _NOW_AND_THEN = 30, 8
+_CALLS_WHEN_SMALL = 250  # for one derivative: every entry, and a second opinion on a few
+_STEP = 1e-6
 _DEVICE_TOLERANCE = 1e-5  # of a tensor's largest element
 
 
@@ -21,14 +31,17 @@ class Diagnosis(NamedTuple):
     status: Literal["passed", "rejected", "inconclusive", "mismatch", "error", "devices"]
     message: str = ""
     check: str = ""
+    mismatch: GradientMismatch | None = None
 
 
-def diagnose(call: Call, checks: Sequence[str], time_limit: float | None = None) -> Diagnosis:
+def diagnose(
+    call: Call, checks: Sequence[str], time_limit: float | None = None, reference: Reference = None
+) -> Diagnosis:
     try:
         products = Products(*call)
     except Exception as error:
         return Diagnosis("rejected", described(error))
-    doubts, stopped = _against_differences(call, checks, time_limit)
+    doubts, stopped = _check_all(call, checks, time_limit, reference)
     if not doubts and not stopped:
         if not products.has_empty_tensor:
             return Diagnosis("passed")
@@ -36,9 +49,9 @@ def diagnose(call: Call, checks: Sequence[str], time_limit: float | None = None)
     # The checker takes no derivative where a tensor is empty or not finite, and may stop because a moved input
     # is refused. Taking each derivative at the point itself tells what is the derivative's own doing.
     refused = False
-    for check in checks:
+    for check in dict.fromkeys([*checks, *doubts]):
         if isinstance(doubt := doubts.get(check), GradientMismatch):
-            return Diagnosis("mismatch", str(doubt), check)
+            return Diagnosis("mismatch", str(doubt), check, doubt)
         try:
             products.of(NESTINGS[check])
         except Exception as error:
@@ -51,6 +64,21 @@ def diagnose(call: Call, checks: Sequence[str], time_limit: float | None = None)
     if not doubts and (refused or not stopped):
         return Diagnosis("passed")
     return Diagnosis("inconclusive", described([*doubts.values(), *stopped][0]))
+
+
+def worthwhile(call: Call, checks: Sequence[str]) -> list[str]:
+    """Gives a small example the nestings that nobody claims only now and then, since they would double its cost."""
+    if not _is_small(call) or seed_from(_inputs(call)) % _NOW_AND_THEN == 0:
+        return list(checks)
+    return [check for check in checks if check in PLAIN_CHECKS]
+
+
+def _inputs(call: Call) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors_in(call[1:]) if tensor.requires_grad]
+
+
+def _is_small(call: Call) -> bool:
+    return all(map(is_plain, inputs := _inputs(call))) and 0 < sum(tensor.numel() for tensor in inputs) < _SMALL
 
 
 def refusal(call: Call) -> Exception | None:
@@ -91,31 +119,64 @@ def compare(call: Call, reference: Call, checks: Sequence[str], time_limit: floa
     return Diagnosis("passed")
 
 
-def _against_differences(
-    call: Call, checks: Sequence[str], time_limit: float | None
+def _check_all(
+    call: Call, checks: Sequence[str], time_limit: float | None, reference: Reference
 ) -> tuple[dict[str, Exception], list[Exception]]:
-    """Finds what did not pass, by check, and other errors. The widest check goes first, since it includes the rest."""
+    """Finds what did not pass, by check, and other errors. A second derivative waits for the first ones to pass."""
     doubts: dict[str, Exception] = {}
     stopped: list[Exception] = []
     names = {modes: check for check, modes in NESTINGS.items()}
-    settled: set[tuple[str, ...]] = set()
-    for modes in sorted((NESTINGS[check] for check in checks), key=lambda modes: (-len(set(modes)), -len(modes))):
-        options = CHECKS[names[modes]].options
-        # In the order that `check_grads` takes them.
-        included = [n for depth in range(len(modes)) for n in product(options["modes"], repeat=depth + 1)]
-        if modes in settled or any(names[n] in doubts for n in included[: included.index(modes)]):
+    wanted = {modes for check in checks for modes in (NESTINGS[check], NESTINGS[check][:1])}
+    unsettled: set[str] = set()
+    allowance, calls = _CALLS_WHEN_SMALL if _is_small(call) else math.inf, 0
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        nonlocal calls
+        if (calls := calls + 1) > allowance:
+            raise Inconclusive("The point is so steep that each entry needs a second opinion.")
+        return call.function(*args, **kwargs)
+
+    nestings = Nestings(counted, call.args, call.kwargs, reference, time_limit=time_limit, max_calls=_MOST_CALLS)
+    for modes in sorted(wanted, key=lambda modes: list(names).index(modes)):
+        if unsettled.intersection(modes):
             continue
         try:
-            check_grads(*call, **options, time_limit=time_limit, max_calls=_MOST_CALLS)
-            settled.update(included)
-        except (GradientMismatch, Inconclusive) as doubt:
-            where = doubt.modes if doubt.modes in included else modes
-            doubts[names[where]] = doubt
-            settled.update(included[: included.index(where) + 1])
+            calls = 0
+            nestings.check(modes)
+            continue
+        except GradientMismatch as mismatch:
+            if not (mismatch.witness and math.isnan(mismatch.witness.analytic)) or _is_smooth(call, modes[:-1]):
+                return doubts | {names[modes]: mismatch}, stopped
+            doubts[names[modes]] = Inconclusive("The derivative is NaN at a kink, or at the edge of the domain.")
+        except Inconclusive as doubt:
+            doubts[names[modes]] = doubt
         except Exception as error:
             stopped.append(error)
-            settled.update(n for n in included if len(set(n)) == 2)  # each of these would meet the error again
+        unsettled.update(modes if len(modes) == 1 else ())
     return doubts, stopped
+
+
+def _is_smooth(call: Call, modes: tuple[Mode, ...]) -> bool:
+    """Whether this derivative has one slope on both sides. We plant zeros, so a NaN where it has none is our doing."""
+
+    def at(step: float) -> torch.Tensor:
+        draws = Draws(0, torch.device("cpu"))
+
+        def moved(x: torch.Tensor) -> torch.Tensor:
+            if not x.requires_grad:
+                return in_double(x)
+            wide = in_double(x.detach())
+            return (wide + step * draws.like(wide.cpu()).to(x.device)).requires_grad_()
+
+        found = Products(call.function, *map_tensors(call[1:], moved)).of(modes)
+        return torch.cat([y.detach().flatten() for y in found])
+
+    try:
+        behind, here, ahead = at(-_STEP), at(0), at(_STEP)
+    except Exception:
+        return False
+    bend = (ahead + behind - 2 * here).abs()
+    return bool((bend <= 0.01 * (ahead - behind).abs() + 1e-3 * _STEP * (1 + here.abs())).all())
 
 
 def _difference(found: torch.Tensor, expected: torch.Tensor) -> str:
