@@ -155,7 +155,7 @@ class Directions:
         All other numbers move together, and those of each input in two random halves.
         """
         problem, columns, vector = self._problem, self._problem.columns, self.vectors[0]
-        if not problem.is_round.any():
+        if not (problem.options.singles and problem.is_round.any()):
             return []
         rest = vector * ~problem.is_round
         heads = (vector - rest) * (problem.draws.weights(columns.size) > 0)

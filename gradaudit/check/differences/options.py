@@ -86,7 +86,7 @@ class CheckOptions:
     nondet_tol: float = 0.0
     masked: bool = False
     check_grad_dtypes: bool = False
-    singles: bool = True  # whether a hand-written backward also meets cotangents of single ones
+    singles: bool = True  # whether to stand in for full mode's single ones: lone cotangents, round inputs apart
 
     def __post_init__(self) -> None:
         if not (self.eps > 0 and self.atol >= 0 and self.rtol >= 0):

@@ -170,7 +170,7 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
         return _in_short_format(analytic, context, request)
     if double is None:
         return _in_double(analytic, request, widened=False)
-    # The given kernel has shown that it is linear. At a real size in 16 bits, its float64 version need not again.
+    # The given kernel has shown that it is linear, and among many 16-bit numbers some are round by chance.
     singles = not (problem.options.precision.is_short and problem.is_large)
     wide = analytic_for(Problem(double, replace(request.options(modes, DOUBLE), singles=singles)))
     require_finite(wide.problem)
