@@ -81,6 +81,15 @@ def test_random_op_whose_draws_depend_on_the_dtype():
     assert check_grads(lambda x: x * torch.randn_like(x), [rnd(20, dtype=torch.float32)])
 
 
+def test_output_that_takes_another_branch_in_float64():
+    def pick(x):
+        return torch.cat([x[:-2], x[-1:] if x.dtype is torch.float64 else x[-2:-1]])
+
+    assert (
+        "output at [2] was not compared" in check_grads(pick, [val([3.0, -2.0, 1.0, 1.125], torch.bfloat16)]).notes[0]
+    )
+
+
 def test_kink_and_overflow_are_inconclusive():
     with pytest.raises(Inconclusive, match="kink"):
         check_grads(torch.relu, [val([0.0, 1.0], torch.float32)])

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from torch import Tensor
+
 from gradaudit.check.causes import excuses
 from gradaudit.check.causes.explain import attempt, explained_entry
 from gradaudit.check.derivatives.analytic import Analytic
@@ -27,7 +29,7 @@ from gradaudit.check.differences.options import (
 from gradaudit.check.differences.problem import OutOfCalls, Point, Problem
 from gradaudit.check.entrances.derive import derive, weighted_by
 from gradaudit.check.entrances.report import Derivative
-from gradaudit.check.entrances.resolution import is_own_slope, resolving_step, rounds_inside
+from gradaudit.check.entrances.resolution import resolving_step, rounds_inside, takes_other_branch
 from gradaudit.check.errors import GradientMismatch, Inconclusive, Mode, Topic, with_causes
 from gradaudit.check.judges.doubting import MOST_CALLS, CarefulJudge
 from gradaudit.check.methods.agreement import Agreement, Sides
@@ -39,6 +41,7 @@ from gradaudit.check.notices import Stopwatch
 from gradaudit.check.torch_private import raise_if_once_differentiable
 
 _FEW_CALLS = 100  # for the entries of a 16-bit format, of which they show only gross faults
+_MOST_BRANCHES = 16
 _EXCUSES = (Topic.STATE, Topic.NOISE, Topic.SYMMETRY)
 
 
@@ -183,13 +186,27 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
     precision = problem.precision
     drift = max(precision.drift, request.rtol or 0)
     tolerance = Tolerance(precision, request.options(modes, DOUBLE).atol, drift, is_reference=False)
-    try:
-        resolution = Agreement(Sides(analytic, wide), tolerance).check(context.vectors)
-    except GradientMismatch as error:
-        if not (error.witness and is_own_slope(problem, error.witness)):
-            raise
-        return _in_short_format(analytic, context, request)  # float64 takes another branch, as with an index
+    resolution = _on_same_branch(Agreement(Sides(analytic, wide), tolerance), context.vectors, request)
+    if resolution is None:
+        return _in_short_format(analytic, context, request)
     return replace(result, calls=wide.problem.calls, widened=True, resolution=max(resolution, result.resolution or 0))
+
+
+def _on_same_branch(agreement: Agreement, vectors: list[Tensor], request: Request) -> float | None:
+    """Compares them without the few outputs for which float64 takes another branch. None if those are many."""
+    analytic = agreement.sides.found
+    for _ in range(_MOST_BRANCHES):
+        try:
+            return agreement.check(vectors)
+        except GradientMismatch as error:
+            if not (
+                error.witness and takes_other_branch(analytic.problem, agreement.sides.truth.problem, error.witness)
+            ):
+                raise
+            place = error.witness.output if analytic.source is analytic.problem.rows else error.witness.input
+        request.notes.append(f"The function takes another branch in float64, so {place} was not compared with that.")
+        vectors = [vector * (1 - analytic.source.unit(analytic.source.coordinate(place))) for vector in vectors]
+    return None
 
 
 def _between_roundings(wide: Analytic, given: Problem, request: Request) -> Derivative:

@@ -26,7 +26,15 @@ def resolving_step(problem: Problem) -> float | None:
     return None
 
 
-def is_own_slope(problem: Problem, witness: Witness) -> bool:
+def takes_other_branch(short: Problem, double: Problem, witness: Witness) -> bool:
+    """Whether the witness's output is another function in float64, as where an index is worked out in the dtype."""
+    differs = short.value != double.value
+    if 8 * differs.sum() < len(differs) and differs[short.rows.coordinate(witness.output)]:
+        return True  # a function that only selects has no rounding to blame
+    return _is_own_slope(short, witness)
+
+
+def _is_own_slope(problem: Problem, witness: Witness) -> bool:
     """Whether the function's own differences, at two steps, side with a derivative that float64 contradicts."""
     column, row = problem.columns.coordinate(witness.input), problem.rows.coordinate(witness.output)
     near, span = abs(witness.analytic - witness.numeric) / 8, range(column, column + 1)
