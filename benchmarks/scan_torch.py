@@ -1,4 +1,4 @@
-"""A scan of torch's time pins, against pytest with xdist and pytest-timeout running the same cases."""
+"""A scan of torch's pins and unexplained skips, against pytest with xdist and pytest-timeout running the same cases."""
 
 import tempfile
 from pathlib import Path
@@ -16,7 +16,7 @@ from gradaudit.targets.database.load import load_database
 from gradaudit.targets.imports import Overlay
 
 results = results_file.load(Path("out/results.json"))
-pinned = {case for m in results.markers if m.candidate and m.action == "fast_mode" for case in m.covers}
+pinned = {case for m in results.markers if m.candidate for case in m.covers}
 cases = {row.id: row for row in results.cases if row.id in pinned and row.device == "cpu"}
 database = load_database("torch", Overlay({}))
 database.warm()
@@ -36,7 +36,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         ours = run_scan(folder, "torch", "--engine=torch")
         markers = results_file.load(Path(folder, "out/results.json")).markers
-        pins = [m for m in markers if m.candidate and m.action == "fast_mode"]
+        pins = [m for m in markers if m.candidate]
         Path(folder, "test_pins.py").write_text(PEER_TESTS)
         peer, fits = run_peer(folder, PYTORCH_TEST_WITH_SLOW_GRADCHECK="1", PEER_FORWARD_AD="1")
     cases = {case for marker in pins for case in marker.covers if "-cpu-" in case}
@@ -47,9 +47,11 @@ def main():
     def removable(marker):
         return not any(f"-{case}]" in name for case in marker.covers for name in unfit)
 
-    differing = [m.subject for m in pins if (m.verdict == "remove") != removable(m)]
-    print("| Pins | Cases | Removed | Other verdicts | pytest | gradaudit | Ratio |\n|--:|--:|--:|---|--:|--:|--:|")
-    counts = f"{len(pins)} | {len(cases)} | {sum(m.verdict == 'remove' for m in pins)}"
+    going = [m for m in pins if m.verdict in ("remove", "review")]
+    decided = (m for m in pins if not m.obstacle and not m.axes)
+    differing = [m.subject for m in decided if (m in going) != removable(m)]
+    print("| Markers | Cases | Can go | Other verdicts | pytest | gradaudit | Ratio |\n|--:|--:|--:|---|--:|--:|--:|")
+    counts = f"{len(pins)} | {len(cases)} | {len(going)}"
     print(f"| {counts} | {', '.join(differing) or 'none'} | {peer:.1f} s | {ours:.1f} s | {peer / ours:.1f}x |")
 
 

@@ -11,11 +11,11 @@ import pytest
 from gradaudit.common.words import count
 
 if TYPE_CHECKING:
-    from gradaudit.check.audit.auditor import Recorder
+    from gradaudit.check.audit.auditor import Onlooker
     from gradaudit.check.intercept import Around, CheckCounts
     from gradaudit.targets.suite.site_log import SiteLog
 
-_SEEN: pytest.StashKey[tuple["CheckCounts", "Recorder"]] = pytest.StashKey()
+_SEEN: pytest.StashKey[tuple["CheckCounts", "Onlooker"]] = pytest.StashKey()
 _SITE_LOG: pytest.StashKey["SiteLog"] = pytest.StashKey()
 _MOST_FINDINGS = 10
 
@@ -83,10 +83,10 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
     from gradaudit.targets.suite.site_log import SiteLog
 
     site_log = item.config.stash[_SITE_LOG] = item.config.stash.get(_SITE_LOG, None) or SiteLog(item.config)
-    recorder = site_log.recorder(item)
-    with _routed(True, recorder) as counts:
+    onlooker = site_log.onlooker(item)
+    with _routed(True, onlooker) as counts:
         assert counts
-        item.stash[_SEEN] = counts, recorder
+        item.stash[_SEEN] = counts, onlooker
         return (yield)
 
 
@@ -94,10 +94,10 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
     if call.when == "teardown" and _SEEN in item.stash:
-        counts, recorder = item.stash[_SEEN]
+        counts, onlooker = item.stash[_SEEN]
         del item.stash[_SEEN]
         checks = counts.full + counts.fast
-        if (sites := item.config.stash[_SITE_LOG].sites(item, recorder, checks)) or checks:
+        if (sites := item.config.stash[_SITE_LOG].sites(item, onlooker, checks)) or checks:
             # On the report, and in plain types, so that it crosses xdist.
             report.gradaudit = {
                 "checks": checks,

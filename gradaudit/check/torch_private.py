@@ -34,7 +34,7 @@ def fast_mode_passes(function: Callable[..., Any], inputs: tuple[Tensor, ...], f
     skipped = ("check_undefined_grad", "check_grad_dtypes", "check_batched_grad", "check_batched_forward_grad")
     options |= dict.fromkeys(skipped, False) | {"check_forward_ad": forward, "check_backward_ad": not forward}
     try:
-        with patch.object(GRADCHECK, EXPLAINER, return_value=""), warnings.catch_warnings():
+        with patch.object(GRADCHECK, EXPLAINER, lambda *_: ""), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Input #")  # which has been given once already
             return bool(torch_checker(function, inputs, fast_mode=True, **options))
     except GRADCHECK.GradcheckError:

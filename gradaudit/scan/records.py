@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, structs
 
 from gradaudit.common.records import Cause, Ending, Environment, Outcome, TextEnum
 from gradaudit.common.sites import Site
+from gradaudit.source.backwards import Backward
 from gradaudit.targets.interface import Kind
 from gradaudit.targets.kinds import KINDS
 from gradaudit.targets.records import Absence, Case, Hint, Marker, TargetSpec, Watched
@@ -142,6 +143,7 @@ class Results(Struct, frozen=True, kw_only=True):
     looked_at: str = ""
     config: str = ""  # the file for options of the whole suite, if all of it was collected
     absences: tuple[Absence, ...] = ()
+    backwards: tuple[Backward, ...] = ()
     sites: list[Site] = []  # the sum of those in `tests`
     tests: list[Watched] = []
     markers: list[MarkerRow]

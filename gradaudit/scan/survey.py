@@ -66,6 +66,7 @@ def _as_results(spec: TargetSpec, found: Inventory) -> Results:
         looked_at=found.looked_at,
         config=found.config,
         absences=found.absences,
+        backwards=found.backwards,
         tests=list(found.tests),
         markers=[MarkerRow(**asdict(marker)) for marker in found.markers],
         cases=cases,

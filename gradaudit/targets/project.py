@@ -28,9 +28,10 @@ class Project:
         self._fallback, self.overlay = fallback, overlay
         self.root = root_of(home, fallback)
         self.users = Users(self.root)
+        self.owns = cache(self._owns)
         self._sources: dict[Path, Source] = {}
 
-    def owns(self, path: Path) -> bool:
+    def _owns(self, path: Path) -> bool:
         return path.is_relative_to(self.root) and site_packages(path) == site_packages(self.root)
 
     def name(self, path: Path) -> str:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gradaudit.common.records import Ending, Outcome
 from gradaudit.common.sites import Site
+from gradaudit.source.backwards import Backward
 from gradaudit.source.parsed import Span
 from gradaudit.source.reasons import About
 
@@ -145,6 +146,7 @@ class Watched(Struct, frozen=True, kw_only=True):
     settled: bool = False  # whether gradaudit's checker was tried on each of its checks, and did not disturb it
     sites: tuple[Site, ...] = ()
     acted: tuple[tuple[str, Span], ...] = ()  # the guards that held a check back, and the pins that weakened one
+    backwards: tuple[Backward, ...] = ()  # the hand-written ones that its checks ran
 
 
 class Absence(Struct, frozen=True):
@@ -175,6 +177,7 @@ class Inventory:
     hints: tuple[Hint, ...] = ()
     tests: tuple[Watched, ...] = ()
     absences: tuple[Absence, ...] = ()
+    backwards: tuple[Backward, ...] = ()  # the hand-written ones in the project's source
     looked_at: str = ""  # a sentence
     config: str = ""  # the file that holds, or would hold, the options of the whole suite; empty for part of a suite
 

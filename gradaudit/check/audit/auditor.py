@@ -26,7 +26,7 @@ _WORTH_A_FORECAST = 20  # input numbers
 Locate = Callable[[list[FrameType]], tuple[Place, list[FrameType]]]
 
 
-class Recorder:
+class Onlooker:
     """Lets each check run, and plants faults in those that pass."""
 
     def __init__(self, locate: Locate) -> None:
@@ -90,7 +90,7 @@ class Recorder:
         return site
 
 
-class Auditor(Recorder):
+class Auditor(Onlooker):
     """Also times each check under both checkers, and forecasts a slow one in place of running it."""
 
     def __init__(self, locate: Locate) -> None:
@@ -160,10 +160,10 @@ class Auditor(Recorder):
         return replace(site, tightest=next(filter(passes, steps), written))
 
 
-class Flipper(Recorder):
+class Flipper(Onlooker):
     """Runs no check: gives those at one site the other verdict than before, and all others the same."""
 
-    def __init__(self, earlier: Recorder, flipped: Place) -> None:
+    def __init__(self, earlier: Onlooker, flipped: Place) -> None:
         super().__init__(earlier._locate)
         self._failing, self._seen = earlier.failed ^ {flipped}, set(earlier.sites)
         self.flipped, self.reached = flipped, False

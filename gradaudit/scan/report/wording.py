@@ -33,6 +33,12 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
     yield from _findings(results)
     yield from _gains(conclusion)
     yield from _switch(conclusion)
+    checked = {(b.file, b.line) for test in results.tests if test.lift is Lift.NOTHING for b in test.backwards}
+    if unchecked := sum((backward.file, backward.line) not in checked for backward in results.backwards):
+        yield (
+            f"No check here reaches {unchecked:,} of {count(len(results.backwards), 'hand-written backward')}. "
+            "`gradaudit cover` names them, and checks the calls that the tests make."
+        )
 
 
 def asides(conclusion: Conclusion) -> Iterator[str]:

@@ -11,6 +11,7 @@ import pytest
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.common.words import count, summarize
+from gradaudit.source.backwards import Backward
 from gradaudit.targets.records import Case, Inventory, TargetSpec, Watched
 from gradaudit.targets.suite.ci_jobs import checks_left_out
 from gradaudit.targets.suite.hints import hints, require_marks
@@ -34,6 +35,7 @@ class Collected:
     selected: Collection[pytest.Item]
     held: Collection[pytest.Item]  # by a marker, in an ordinary run
     problems: Sequence[str]
+    backwards: Sequence[Backward]
 
     def inventory(self) -> Inventory:
         if not self.items:
@@ -61,6 +63,7 @@ class Collected:
             hints=tuple(hints(self.sources, tests.values())),
             tests=tuple(self._unwatched(case, item) for case, item in asked.items()),
             absences=(*checks_left_out(project.root), *self.sites.absences(self.items.values(), set(tests.values()))),
+            backwards=tuple(self.backwards),
             looked_at=f"Looked at {collected}; {len(tests):,} may reach gradcheck or gradgradcheck.",
             config=project.name(config) if config else "",
         )

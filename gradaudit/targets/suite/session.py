@@ -6,7 +6,7 @@ import random
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Generator, Sequence
-from contextlib import redirect_stderr
+from contextlib import nullcontext, redirect_stderr
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +20,7 @@ from msgspec import structs
 from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
+from gradaudit.source.backwards import Backward, Backwards, project_root
 from gradaudit.source.parsed import span
 from gradaudit.source.reasons import names_a_gpu
 from gradaudit.targets.endings import ending_of
@@ -40,6 +41,7 @@ from gradaudit.targets.suite.scopes import tags
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.targets.suite.watching import watch
+from gradaudit.watch.coverage import Coverage
 from gradaudit.workers.process import SCRATCH
 
 # Plugins that would start processes of their own, or change a test's time.
@@ -82,6 +84,9 @@ class Suite:
         project = Project(home if home.is_dir() else home.parent, early_config.rootpath.resolve(), self._overlay)
         self.project = project
         self._sources = SuiteSources(project, early_config, self._spec, lift=self._lifted)
+        root = project_root(home)
+        self._backwards = Backwards(root).listed() if self._lifted else []
+        self._coverage = Coverage(root) if self._backwards else None
         self._sites = Sites(self._sources.modules)
         early_config.addinivalue_line("markers", f"{TAG}(number): ties a test to a marker during a scan")
         Hook(self._sources.code, names={OBSERVER: self._sources.observer}).install()
@@ -157,6 +162,7 @@ class Suite:
             selected=self._selected,
             held=set(filter(self._is_held, self._selected)),
             problems=self._problems,
+            backwards=self._backwards,
         ).inventory()
 
     def states(self) -> dict[str, State]:
@@ -206,9 +212,11 @@ class Suite:
             self._execute(item, self._items[following] if following else None)
             return self._ending()
 
-        seen = watch(test, item, self._sites, run, audits=audits)
+        with self._coverage.checked() if self._coverage else nullcontext(set[Backward]()) as backwards:
+            seen = watch(test, item, self._sites, run, audits=audits)
         markers = (self._sources.markers[number] for number in sorted(observer.acted))
-        return structs.replace(seen, acted=tuple((self.project.name(path), span(m.node)) for path, m in markers))
+        acted = tuple((self.project.name(path), span(marker.node)) for path, marker in markers)
+        return structs.replace(seen, acted=acted, backwards=tuple(sorted(backwards)))
 
     def schedule(self) -> list[list[str]]:
         files = groupby(self._running, key=lambda item: item.path)

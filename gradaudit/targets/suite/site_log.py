@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 import pytest
 
-from gradaudit.check.audit.auditor import Recorder
+from gradaudit.check.audit.auditor import Onlooker
 from gradaudit.check.audit.heed import Loss
 from gradaudit.common.sites import Site, Weakness, by_place, explain, with_finding
 from gradaudit.targets.imports import Overlay
@@ -21,10 +21,10 @@ class SiteLog:
         root = config.rootpath.resolve()
         self._sites, self._reach = Sites(Modules(Project(root, root, Overlay({})))), Reach()
 
-    def recorder(self, item: pytest.Item) -> Recorder:
-        return Recorder(partial(self._sites.locate, item))
+    def onlooker(self, item: pytest.Item) -> Onlooker:
+        return Onlooker(partial(self._sites.locate, item))
 
-    def sites(self, item: pytest.Item, recorder: Recorder, checks: int) -> str:
+    def sites(self, item: pytest.Item, onlooker: Onlooker, checks: int) -> str:
         """Gives them as text, or nothing. No test is run again here, so only its source shows a lost failure."""
         if not checks and not self._reach.from_test(item):
             return ""
@@ -32,9 +32,9 @@ class SiteLog:
         is_excused = xfail is not None and not xfail.args and not xfail.kwargs.keys() & {"condition", "raises"}
         reached = [
             with_finding(site, Weakness.UNHEEDED)
-            if recorder.losses[place] is Loss.CERTAIN or (is_excused and place not in recorder.failed)
+            if onlooker.losses[place] is Loss.CERTAIN or (is_excused and place not in onlooker.failed)
             else site
-            for place, site in recorder.sites.items()
+            for place, site in onlooker.sites.items()
         ]
         sites = self._sites.completed(item, reached, ended=sum(site.runs for site in reached) >= checks)
         return msgspec.json.encode(sites).decode() if sites else ""

@@ -24,7 +24,7 @@ _RENAMED = re.compile(r"\s*def (?:_+|x|no_?|not_|skip_?|disabled?_)test")
 _resolved = cache(lambda file: Path(file).resolve())
 
 
-class Definition(NamedTuple):
+class WrittenTest(NamedTuple):
     path: Path
     source: Source
     node: Function
@@ -36,7 +36,7 @@ class Sites:
         self._functions: dict[Path, dict[int, Function]] = {}
         self._calls: dict[Function, list[ast.Call]] = {}
 
-    def definition(self, item: pytest.Item) -> Definition | None:
+    def definition(self, item: pytest.Item) -> WrittenTest | None:
         """Finds the test's function, if it is written in the project."""
         function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
         inner = getattr(getattr(function, "hypothesis", None), "inner_test", function)
@@ -48,7 +48,7 @@ class Sites:
                 if path not in self._functions:
                     self._functions[path] = {first_line(n): n for n in source.parents if isinstance(n, Function)}
                 if node := self._functions[path].get(code.co_firstlineno):
-                    return Definition(path, source, node)
+                    return WrittenTest(path, source, node)
         return None
 
     def written(self, item: pytest.Item) -> list[Place]:
@@ -106,7 +106,7 @@ class Sites:
                     found[node.lineno] = f"{qualified_name(source, node)} calls no gradient checker"
             yield from (Absence(f"{self._project.name(path)}:{line}", found[line]) for line in sorted(found))
 
-    def _calls_of(self, test: Definition) -> list[ast.Call]:
+    def _calls_of(self, test: WrittenTest) -> list[ast.Call]:
         if test.node not in self._calls:
             self._calls[test.node] = list(self._modules.checks.calls_in(test.source, test.node))
         return self._calls[test.node]
@@ -119,6 +119,6 @@ def _with_closure(function: object) -> list[object]:
     return [*(inner for test in tests if test is not function for inner in [inspect.unwrap(test)]), function]
 
 
-def _is_within(frame: FrameType, test: Definition) -> bool:
+def _is_within(frame: FrameType, test: WrittenTest) -> bool:
     in_lines = first_line(test.node) <= frame.f_lineno <= (test.node.end_lineno or 0)
     return in_lines and _resolved(frame.f_code.co_filename) == test.path
