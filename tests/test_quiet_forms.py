@@ -180,6 +180,11 @@ def test_several_options_in_a_new_file(name):
     assert added_options(name, Change(b"", with_options(name, b"", options))) == options
 
 
+def test_several_options_get_a_line_each():
+    new = with_options("pyproject.toml", b'[tool.pytest.ini_options]\naddopts = "-q"  # short', ["--x", "--y"])
+    assert new.endswith(b'addopts = """\n    --x\n    --y\n    -q\n"""  # short')
+
+
 def test_a_configuration_that_cannot_be_extended_is_refused():
     with pytest.raises(SyntaxError):
         with_options("pyproject.toml", b'[tool]\npytest.ini_options.addopts = "-q"\n', ["--x"])

@@ -66,6 +66,10 @@ def _extended(name: str, value: str, options: Sequence[str], newline: str) -> st
         return f"{lines[1]}{added}{value[lines.end(1) :]}"
     if opening := re.match(r"\s*\[", value):
         return opening.group() + "".join(f'"{option}", ' for option in options) + value[opening.end() :]
+    if len(options) > 1 and (line := re.match(r'\s*"(?!"")((?:[^"\\]|\\.)*)"', value)):
+        return (
+            " " + newline.join(['"""', *(f"    {each}" for each in (*options, line[1])), '"""']) + value[line.end() :]
+        )
     return re.sub(r"""^\s*("{3}|'{3}|"|')""", lambda quote: f"{quote.group()}{' '.join(options)} ", value)
 
 
