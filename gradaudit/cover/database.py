@@ -90,10 +90,11 @@ def source(entries: Sequence[tuple[Backward, Entry]], rows: Sequence[Row], out: 
         line = f"OpInfo({', '.join(parts)})"
         infos.append(line if len(line) + 5 <= _WIDTH else _listed("OpInfo(", parts, ")", indent=4))
     written = {(backward.file, backward.line, backward.name) for backward, _ in entries}
-    absent = [row.name for row in rows if (row.file, row.line, row.name) not in written]
+    called = (row for row in rows if row.replay != "not_called")
+    absent = [row.name for row in called if (row.file, row.line, row.name) not in written]
     ending = f"{_listed('op_db = [', infos, ']', indent=0)}\ntest_gradients = make_tests(op_db)\n"
     if absent:
-        note = f"With no call that can be written down: {printable(', '.join(absent))}."
+        note = f"Called, but not in a way that can be written down: {printable(', '.join(absent))}."
         ending += "\n" + textwrap.fill(note, _WIDTH, initial_indent="# ", subsequent_indent="# ") + "\n"
     body = "\n\n\n".join([*functions, ending])
     folders = dict.fromkeys(folder for _, entry in entries for folder in entry.folders)

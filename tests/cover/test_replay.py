@@ -145,6 +145,8 @@ CASES = {
     ),
     "swapped": (torch.matmul, lambda g, a, b: (a.T @ g, g @ b.T), [rnd(3, 3), rnd(3, 3, seed=1)], "differs", ""),
     "no projection": (lambda x: x / x.norm(), lambda g, x: g / x.norm(), [X], "differs", ""),
+    "masked": (torch.exp, lambda g, x: g * x.exp(), [X.masked_fill(X < 0, -torch.inf)], "agrees", ""),
+    "views its cotangent": (lambda x: 2 * x, lambda g, x: 2 * g.view(-1).view(x.shape), [X], "differs", "contiguous"),
     "by-product": (lambda x: (x.sin(), x.sum()), lambda g, _, x: g * x.cos(), [X], "inconclusive", "ignores"),
     "penalty": (torch.sin, lambda g, x: g * x.cos() + 0.1 * x, [X], "inconclusive", "adds a term"),
     "unbiased": (drop, lambda g, x: g, [X], "inconclusive", "random"),

@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from gradaudit.check import GradientMismatch
 from gradaudit.cover.worker.trial import Trial, nearby, noise
 from gradaudit.tensors.structure import Structure
 
@@ -106,7 +107,8 @@ def straight_through(trial: Trial) -> str:
     (y,), (cotangent,) = trial.outputs, trial.cotangents
     flat = trial.run(x + _step(x) * (x.abs() + x.abs().mean() + 1e-3) * noise(x, 0).sgn())[0] == y
     handed_on = ((gradient == cotangent) | (gradient == 0))[flat].all() and gradient[flat].any()
-    if handed_on and replace(trial, after=lambda outputs: [outputs[0] * ~flat]).check() is None:
+    moving = replace(trial, after=lambda outputs: [outputs[0].masked_fill(flat, 0)])
+    if handed_on and not isinstance(moving.check(), GradientMismatch):
         return (
             f"Where the forward is flat in {trial.name}, the backward hands the gradient on. "
             "That is a straight-through estimator, or a missing mask."
@@ -256,12 +258,6 @@ def may_be_transposed(trial: Trial, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (
-    zeros_for_none,
-    straight_through,
-    added_penalty,
-    ignored_outputs,
-    free_rotation,
-    random_estimate,
-    approximation,
-)
+EXCUSES = (zeros_for_none, straight_through, added_penalty, random_estimate, approximation)
+# These hand the backward other cotangents, which would cure a fault that lies in their layout.
+EXCUSES_OF_VALUES = (ignored_outputs, free_rotation)

@@ -13,6 +13,7 @@ import torch
 from msgspec import structs
 
 from gradaudit.check import GradientMismatch, Inconclusive
+from gradaudit.check.errors import Topic
 from gradaudit.common.records import storable
 from gradaudit.cover.records import Comparison
 from gradaudit.cover.worker import conventions
@@ -194,9 +195,10 @@ def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[Comparison, Structu
     if not all(isinstance(each, GradientMismatch) for _, each in failures or [(trial, error)]):
         return None
     trial, error = failures[0] if failures else (trial, error)
-    if note := _first(conventions.EXCUSES, trial):
-        return Comparison("inconclusive", note, excused=True), None
     assert isinstance(error, GradientMismatch)
+    in_context = any(cause.topic is Topic.CONTEXT for cause in error.causes)
+    if note := _first([*(() if in_context else conventions.EXCUSES_OF_VALUES), *conventions.EXCUSES], trial):
+        return Comparison("inconclusive", note, excused=True), None
     return Comparison("differs", _difference(trial, error)), trial.along
 
 

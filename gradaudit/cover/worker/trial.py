@@ -17,8 +17,7 @@ from gradaudit.tensors.trees import tensors_returned
 from gradaudit.tensors.widths import in_double, is_inexact
 from gradaudit.workers.serving import pulse
 
-_CHECK_SECONDS = 5.0
-_MOST_CALLS = 3000
+_LIMITS: dict[str, Any] = {"time_limit": 5.0, "max_calls": 3000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,11 +94,16 @@ class Trial:
         return torch.autograd.grad([y for y, _ in pairs], inputs, [v for _, v in pairs], allow_unused=True)
 
     def check(self, **options: Any) -> Exception | None:
-        """Gives what `check_grads` raises, if anything."""
+        """Gives what `check_grads` raises, if anything. Infinite values are a mask, and stay as they are."""
         torch.manual_seed(0)
-        inputs = [tensor.detach().requires_grad_() for tensor in self.inputs]
+        masks = {i: x.isinf() for i, x in enumerate(self.inputs) if x.layout is torch.strided and x.isinf().any()}
+        inputs = [(x.masked_fill(masks[i], 1) if i in masks else x).detach() for i, x in enumerate(self.inputs)]
+
+        def function(*moved: Tensor) -> list[Tensor]:
+            return self(*(self.inputs[i].where(masks[i], x) if i in masks else x for i, x in enumerate(moved)))
+
         try:
-            check_grads(lambda *xs: self(*xs), inputs, time_limit=_CHECK_SECONDS, max_calls=_MOST_CALLS, **options)
+            check_grads(function, [x.requires_grad_() for x in inputs], **_LIMITS, **options)
         except Exception as error:
             return error
         return None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradaudit.check import GradientMismatch
-from gradaudit.check.errors import Kind
+from gradaudit.check.errors import Topic
 from gradaudit.ops.dtypes import LOW_DTYPES
 from gradaudit.ops.samples import Call
 from gradaudit.strategies.options import changed, dims_of, flags_of, options_of
@@ -29,7 +29,7 @@ def signature(call: Call, mismatch: GradientMismatch, dtype: str, passes: Callab
             return passes(cure)
         return False
 
-    if any(cause.kind is Kind.CONTEXT for cause in mismatch.causes):
+    if any(cause.topic is Topic.CONTEXT for cause in mismatch.causes):
         return f"in context: {str(mismatch).splitlines()[0]}"
     blamed = f"for {_named(call, mismatch.input_name)}" if mismatch.input_name else ""
     if dtype in LOW_DTYPES:
