@@ -27,7 +27,7 @@ class Defined(Struct, frozen=True, tag=True):
     backward: Backward
 
 
-class Checked(Struct, frozen=True, tag=True):
+class Compared(Struct, frozen=True, tag=True):
     backward: Backward
     nestings: tuple[tuple[str, ...], ...]
     inputs: tuple[str, ...]
@@ -43,10 +43,10 @@ class Called(Struct, frozen=True, tag=True):
     why_not: str = ""  # there is none
 
 
-Event = Started | Ended | Defined | Checked | Called
+Event = Started | Ended | Defined | Compared | Called
 
 
-class Journal:
+class EventLog:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file = (folder / _FILE).open("ab", buffering=0)  # now, since a test may replace `open`

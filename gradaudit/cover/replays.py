@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gradaudit.common import clock
 from gradaudit.common.records import Outcome
-from gradaudit.cover.journal import Called, Checked, Defined, Event
+from gradaudit.cover.journal import Called, Compared, Defined, Event
 from gradaudit.cover.records import Comparison, Entry, Row
 from gradaudit.cover.suite import WatchedLoading
 from gradaudit.source.backwards import Backward
@@ -33,7 +33,7 @@ _MOST_CALLS = 32  # of one callable: each worker that a test has killed kept its
 class Seen:
     """What the suite did with one backward."""
 
-    checks: list[Checked] = field(default_factory=list)
+    checks: list[Compared] = field(default_factory=list)
     calls: list[Called] = field(default_factory=list)
 
     @property
@@ -53,7 +53,7 @@ def by_backward(events: Iterable[Event]) -> dict[Backward, Seen]:
     for event in events:
         if isinstance(event, Called):
             found[event.backward].calls.append(event)
-        elif isinstance(event, Checked):
+        elif isinstance(event, Compared):
             found[event.backward].checks.append(event)
         elif isinstance(event, Defined):
             found.setdefault(event.backward, Seen())

@@ -147,6 +147,13 @@ CASES = {
     "no projection": (lambda x: x / x.norm(), lambda g, x: g / x.norm(), [X], "differs", ""),
     "masked": (torch.exp, lambda g, x: g * x.exp(), [X.masked_fill(X < 0, -torch.inf)], "agrees", ""),
     "views its cotangent": (lambda x: 2 * x, lambda g, x: 2 * g.view(-1).view(x.shape), [X], "differs", "contiguous"),
+    "clamp on the simplex": (
+        lambda x: x.clamp(max=0.3),
+        lambda g, x: g,
+        [obeying("simplex", 3, 4)],
+        "inconclusive",
+        "",
+    ),
     "by-product": (lambda x: (x.sin(), x.sum()), lambda g, _, x: g * x.cos(), [X], "inconclusive", "ignores"),
     "penalty": (torch.sin, lambda g, x: g * x.cos() + 0.1 * x, [X], "inconclusive", "adds a term"),
     "unbiased": (drop, lambda g, x: g, [X], "inconclusive", "random"),

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gradaudit.common.records import storable
-from gradaudit.cover.journal import Called, Journal
+from gradaudit.cover.journal import Called, EventLog
 from gradaudit.cover.worker.snapshot import Snapshot
 from gradaudit.tensors.binding import requires_grad
 from gradaudit.watch.inputs import named_arguments
@@ -58,7 +58,7 @@ class _Kept:
 class Recorder:
     """A listener of `Taps`. It holds no argument: what it keeps goes to disk at once."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: EventLog) -> None:
         self.test = "collection"
         self._journal, self._numbers = journal, count()
         self._kept: dict[Tap, _Kept] = defaultdict(_Kept)

@@ -194,11 +194,13 @@ def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[Comparison, Structu
             return Comparison("agrees", note), structure
     if not all(isinstance(each, GradientMismatch) for _, each in failures or [(trial, error)]):
         return None
-    trial, error = failures[0] if failures else (trial, error)
+    free, (trial, error) = trial, failures[0] if failures else (trial, error)
     assert isinstance(error, GradientMismatch)
     in_context = any(cause.topic is Topic.CONTEXT for cause in error.causes)
-    if note := _first([*(() if in_context else conventions.EXCUSES_OF_VALUES), *conventions.EXCUSES], trial):
-        return Comparison("inconclusive", note, excused=True), None
+    excuses = [*(() if in_context else conventions.EXCUSES_OF_VALUES), *conventions.EXCUSES]
+    for each in dict.fromkeys([trial, free]):  # the input may have its structure by chance
+        if note := _first(excuses, each):
+            return Comparison("inconclusive", note, excused=True), None
     return Comparison("differs", _difference(trial, error)), trial.along
 
 

@@ -13,7 +13,7 @@ import pytest
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import storable
 from gradaudit.common.words import count, summarize
-from gradaudit.cover.journal import Checked, Defined, Ended, Journal, Started
+from gradaudit.cover.journal import Compared, Defined, Ended, EventLog, Started
 from gradaudit.cover.worker.also import tap_also
 from gradaudit.cover.worker.recorder import Recorder
 from gradaudit.targets.imports import enter_project
@@ -57,14 +57,14 @@ class WatchedSuite:
         self.errors: list[str] = []
         self.refusal: InputError | None = None
         self.outcome: Literal["passed", "failed", "skipped"] = "passed"
-        self.journal, coverage = Journal(loading.folder), Coverage(loading.root)
+        self.journal, coverage = EventLog(loading.folder), Coverage(loading.root)
         self.taps, self.recorder = coverage.taps, Recorder(self.journal)
         self.taps.listeners.append(self.recorder)
         self.taps.on_defined = lambda backward: self.journal.write(Defined(backward))
         coverage.reaches.on_new = self._note
 
     def _note(self, reached: Reached) -> None:
-        self.journal.write(Checked(reached.backward, reached.nestings, reached.inputs, self.recorder.test))
+        self.journal.write(Compared(reached.backward, reached.nestings, reached.inputs, self.recorder.test))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Generator[None]:
