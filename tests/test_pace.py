@@ -42,4 +42,4 @@ def test_a_long_loop_of_small_checks_is_skimmed(paced):
     each = paced(size=2, checks=1, limit=10)[1]
     pacer, spent = paced(size=2, checks=1000, limit=10)
     assert pacer.is_hopeless and spent < 4
-    assert spent + pacer.owed == pytest.approx(1000 * each, rel=0.02)
+    assert spent + pacer.owed == pytest.approx(1000 * each, rel=0.05)

@@ -61,6 +61,9 @@ def test_an_installed_copy_patches_a_checkout(checkout, tmp_path, source):
     site = tmp_path / "site-packages"
     assert run(*pip, "install", *local, "--target", site, package, cwd=tmp_path).returncode == 0
     env = importing(site, importing(sysconfig.get_path("purelib"), FAKE_CLOCK))
+    if source == "git":  # from here on it is the same copy
+        assert "gradgrad is quite slow" in run(site / "bin/gradaudit", "list", cwd=tmp_path, env=env).stdout
+        return
 
     done = run(site / "bin/gradaudit", "scan", *FFT, "--ci-devices", "cpu", "--apply", cwd=tmp_path, env=env)
     assert done.returncode == 2 and "never edits installed packages" in done.stderr

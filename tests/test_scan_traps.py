@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.databases import database, verdicts
-from tests.helpers import git, gradaudit, project, run, saved
+from tests.helpers import ROOT, git, gradaudit, project, run, saved
 
 KIT = """
     import time, pytest, torch
@@ -232,14 +232,9 @@ def test_a_file_that_only_a_test_body_imports_is_watched_too(scanned):
     assert "have changed" in done.stderr
 
 
-def test_apply_leaves_another_checkout_alone(scanned, tmp_path):
-    done = gradaudit("report", scanned / "reports/gradaudit/results.json", "--apply", cwd=tmp_path, status=2)
-    assert "Run --apply there" in done.stderr
-
-
-def test_files_of_the_user_in_the_output_folder_are_set_aside(scanned, tmp_path):
+def test_files_of_the_user_in_the_output_folder_are_set_aside(tmp_path):
     project(tmp_path, {"report.md": "mine", "chart.png": "mine too"})
-    gradaudit("report", "reports/gradaudit/results.json", "--out", tmp_path, cwd=scanned, status=1)
+    gradaudit("report", ROOT / "tests/data/results-format-1.json", "--out", ".", cwd=tmp_path, status=1)
     assert sorted(file.read_text() for file in tmp_path.glob("earlier/*")) == ["mine", "mine too"]
 
 
@@ -334,7 +329,7 @@ def test_tests_stay_apart_when_the_suite_starts_a_thread(tmp_path):
     assert verdicts(saved(tmp_path)) == {"test_leaks": "remove", "test_needs_the_leak": "broken"}
 
 
-def test_the_allocators_thread_does_not_cost_a_collection_for_each_test(tmp_path):
+def test_the_allocators_thread_costs_no_collection_and_apply_leaves_another_checkout_alone(tmp_path, tmp_path_factory):
     tests = """
         import pathlib, threading, time
         from kit import check, slow
@@ -352,6 +347,8 @@ def test_the_allocators_thread_does_not_cost_a_collection_for_each_test(tmp_path
     gradaudit("scan", ".", "--budget", "10s", cwd=project(tmp_path, {"kit.py": KIT, "test_it.py": tests}))
     assert verdicts(saved(tmp_path)) == {"TestMany": "remove"}
     assert (tmp_path / "collections").read_text() == "..."  # to measure, and before and after the patch
+    results, elsewhere = tmp_path / "reports/gradaudit/results.json", tmp_path_factory.mktemp("elsewhere")
+    assert "Run --apply there" in gradaudit("report", results, "--apply", cwd=elsewhere, status=2).stderr
 
 
 def test_verdicts_in_a_database(tmp_path):
