@@ -64,6 +64,29 @@ def test_tensors_behind_a_bound_method(square):
     assert holder.scales["a"] is before and before.grad is None
 
 
+@SQUARES
+def test_what_a_partial_binds(square):
+    x, w = rnd(3, 4), rnd(4, seed=1)
+    assert_verdict(square, partial(lambda module, x: module(x), Squared(square)), (x,), "fn.args[0].weight")
+    assert_verdict(square, partial(checkpoint, Squared(square).forward, use_reentrant=True), (x,), "weight")
+    bound = partial(lambda x, w: x * square(w), w=w)
+    assert_verdict(square, bound, (x,), "fn.keywords['w']")
+    assert bound.keywords["w"] is w and w.grad is None
+
+
+@SQUARES
+def test_callables_among_the_arguments(square):
+    for function in (Squared(square).forward, partial(Squared(square))):
+        assert_verdict(square, lambda f, x: f(x), (function, rnd(3, 4)), "weight")
+
+
+def test_reference_keeps_the_constants_that_it_binds():
+    w = rnd(4, 4).detach()
+    assert check_grads(
+        partial(F.linear, weight=w), (rnd(3, 4),), reference=partial(lambda x, weight: x @ weight, weight=w.T)
+    )
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 @SQUARES
 def test_checkpointed_block(square, reentrant):

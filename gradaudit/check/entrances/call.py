@@ -52,7 +52,7 @@ class PureCall:
         names = [("args", "kwargs")[int(path[1])] + path[3:] for path in trees.paths(given)]
         leaves = list(zip(names, self._binding.leaves, strict=True))
         owner = owner_of(fn)
-        self._holdings = holdings_in([*leaves, ("self", owner)])
+        self._holdings = holdings_in([*leaves, ("self", owner), ("fn", fn)])
         held = [(_label(name, owner), tensor) for holding in self._holdings for name, tensor in holding.named()]
         named: dict[int, tuple[str, Tensor]] = {}
         for name, leaf in leaves + held:
@@ -67,7 +67,7 @@ class PureCall:
         }
         if not self._names:
             raise ValueError("No tensor in args, kwargs or the module's parameters requires grad.")
-        self._reference_holdings = holdings_in([("self", owner_of(reference))]) if self.has_reference else []
+        self._reference_holdings = holdings_in([("self", owner_of(reference)), ("reference", reference)])
         self._twins = self._pair_with_reference()
         self._strangers: dict[int, Tensor] = {}
         self._scene: Scene = nullcontext

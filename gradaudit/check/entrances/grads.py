@@ -34,8 +34,8 @@ def check_grads(
     """Checks the derivatives of `fn(*args, **kwargs)` up to `order`, in every nesting of `modes`.
 
     They are taken with respect to each tensor that requires grad: in `args` and `kwargs`, however nested, and in
-    `fn` if that is a module or a bound method. With a `reference`, which takes the same arguments, the outputs and
-    derivatives are compared with its own instead of with finite differences.
+    `fn` if that is a module, a bound method or a partial. With a `reference`, which takes the same arguments, the
+    outputs and derivatives are compared with its own instead of with finite differences.
 
     Tolerances default to what the dtypes allow, and the seed to one made from the inputs. `time_limit` is in seconds.
     Where probing cannot settle a derivative, `max_calls` is the most calls that comparing its entries may take.

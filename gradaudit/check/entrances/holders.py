@@ -14,8 +14,9 @@ from torch.nn import Module
 from gradaudit.check.torch_private import MODULE_FIELDS, module_tables
 from gradaudit.tensors import trees
 
-_DEEPEST = 4  # objects within objects, modules and dataclasses apart
+_DEEPEST = 4  # objects within objects, modules, dataclasses and partials apart
 _LONGEST = 4096  # items: a longer container in an object is data, not parameters
+_BOUND = ("func", "args", "keywords")  # what a `partial` holds
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ def names_around(fn: Callable[..., Any]) -> dict[int, str]:
 
 
 def _holdings(holder: object, name: str, seen: set[int], depth: int) -> Iterator[Holding]:
-    declared = isinstance(holder, Module) or is_dataclass(holder)
+    if inspect.ismethod(holder):
+        holder, name = holder.__self__, f"{name}.__self__"
+    declared = isinstance(holder, Module | partial) or is_dataclass(holder)
     if isinstance(holder, Tensor | type | ModuleType) or inspect.isroutine(holder):
         return
     if id(holder) in seen or not (declared or depth):
@@ -112,6 +115,13 @@ def _attributes(holder: object) -> Iterator[tuple[str, Any, Callable[[Any], None
     for field in fields(holder) if is_dataclass(holder) else ():
         if field.name not in table and hasattr(holder, field.name):
             yield field.name, getattr(holder, field.name), partial(object.__setattr__, holder, field.name)
+    for key in _BOUND if isinstance(holder, partial) else ():
+        yield key, getattr(holder, key), partial(_rebind, holder, key)
+
+
+def _rebind(bound: Any, key: str, value: Any) -> None:
+    """Sets a read-only field of a `partial`, as unpickling does."""
+    bound.__setstate__((*(value if name == key else getattr(bound, name) for name in _BOUND), vars(bound)))
 
 
 def _named_leaves(value: Any, name: str) -> list[tuple[str, Any]]:
@@ -124,12 +134,12 @@ def _named_leaves(value: Any, name: str) -> list[tuple[str, Any]]:
 
 
 def _is_exchanged(leaf: Any, holder: object) -> bool:
-    """A dataclass is a container like any other. Of other objects, constants and a module's cached results stay."""
+    """A dataclass or a partial is like any container. Of other objects, constants and a module's results stay."""
     if not isinstance(leaf, Tensor):
         return False
     if isinstance(holder, Module):
         return leaf.requires_grad and leaf.is_leaf
-    return leaf.requires_grad or is_dataclass(holder)
+    return leaf.requires_grad or is_dataclass(holder) or isinstance(holder, partial)
 
 
 def _sole(leaves: Iterable[Any]) -> Any:
