@@ -49,6 +49,7 @@ class Topic(Enum):
     STATE = auto()
     NOISE = auto()
     SYMMETRY = auto()
+    STAIRS = auto()
 
 
 @dataclass(frozen=True)

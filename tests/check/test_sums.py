@@ -63,6 +63,29 @@ def test_jumps_are_not_taken_for_a_slope(dtype):
         assert check_grads(kernel(dtype, lambda x: (9 * x).remainder(1)), [rnd(50, 50, dtype=dtype)])
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [lambda x: x // 0.01, lambda x: (50 * x).floor_(), lambda x: (50 * x).long().float()],
+)
+def test_staircase_finer_than_the_step_is_no_mismatch(formula):
+    with pytest.raises(Inconclusive):
+        check_grads(kernel(BF16, lambda x: formula(x.detach()) + x), [rnd(40, 50, dtype=BF16)])
+
+
+def test_staircase_is_named_and_excuses_no_fault():
+    x = rnd(40, 50, dtype=BF16)
+    with pytest.raises(Inconclusive, match="jumps of floor"):
+        check_grads(kernel(BF16, lambda x: x + (50 * x).floor() / 50), [x])
+    assert mismatch(kernel(BF16, lambda x: scaled(1.1)(x) + x.floor() / 1000), [x])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tie_is_left_on_both_sides(seed):
+    x = torch.full((20,), 8.0, dtype=torch.float16, requires_grad=True)
+    with suppress(Inconclusive):
+        check_grads(kernel(x.dtype, lambda x: x[[0, -1]].max(0).values.expand(6)), [x], seed=seed)
+
+
 def test_single_wrong_entry_still_shows_in_float32():
     weights = torch.ones(3000)
     weights[1234] = 1.1

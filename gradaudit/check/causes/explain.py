@@ -9,6 +9,7 @@ from gradaudit.check.causes.blame import blame
 from gradaudit.check.causes.lead import Lead
 from gradaudit.check.causes.nans import maker_of_nan
 from gradaudit.check.causes.patterns import Patterns
+from gradaudit.check.causes.stairs import staircase
 from gradaudit.check.causes.symmetry import broken_symmetry
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.differences.secant import reach
@@ -30,6 +31,8 @@ def explained(
 ) -> GradientMismatch:
     """Says where the fault lies and what it looks like."""
     problem, causes = analytic.problem, list[Explanation]()
+    if truth is None and (stairs := attempt(lambda: staircase(analytic, lead))):
+        return with_causes(error, stairs)
     if analytic.source is problem.rows:
         for lift in (True, False):
             causes = causes or attempt(lambda lift=lift: blame(problem, lead, lift=lift)) or []  # type: ignore[misc]

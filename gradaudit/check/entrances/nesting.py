@@ -42,7 +42,7 @@ from gradaudit.check.torch_private import raise_if_once_differentiable
 
 _FEW_CALLS = 100  # for the entries of a 16-bit format, of which they show only gross faults
 _MOST_BRANCHES = 16
-_EXCUSES = (Topic.STATE, Topic.NOISE, Topic.SYMMETRY)
+_EXCUSES = (Topic.STATE, Topic.NOISE, Topic.SYMMETRY, Topic.STAIRS)
 
 
 @dataclass(frozen=True)

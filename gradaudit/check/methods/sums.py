@@ -199,12 +199,13 @@ class Sums:
         return seen
 
     def _fails_nearby(self, move: _Move, suspect: _Look) -> bool:
-        """Whether the gap is much the same at points that have left any kink or tie."""
+        """Whether the gap is much the same at points that have left any kink or tie, on both of its sides."""
         problem, gap = self._problem, suspect.reading.gap
-        for _ in range(1 if suspect.cotangent.count_nonzero() > _MANY and not move.is_tail else 3):
-            away = problem.draws.weights(problem.columns.size) * self._reach * min(suspect.stride, 1 / 8)
+        first, second = (problem.draws.weights(problem.columns.size) for _ in range(2))
+        is_pooled = suspect.cotangent.count_nonzero() > _MANY and not move.is_tail
+        for away in [first] if is_pooled else [first, -first, second]:
             try:
-                moved = self._analytic.at(problem.position + away)
+                moved = self._analytic.at(problem.position + away * self._reach * min(suspect.stride, 1 / 8))
             except (RuntimeError, ValueError):  # the point is at the edge of the function's domain
                 return False
             again = along(self._line(moved, move, suspect.stride, suspect.many), moved, suspect.cotangent, self._slack)
