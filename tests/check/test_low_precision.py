@@ -1,5 +1,3 @@
-from contextlib import suppress
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -102,5 +100,5 @@ def test_kink_and_overflow_are_inconclusive():
 def test_small_input_that_rounds_onto_a_kink():
     image, grid = rnd(1, 3, 5, 5, dtype=torch.bfloat16), torch.tensor([[[[-0.46, -3e-4], [0.2, 0.6]]]])
     grid = grid.bfloat16().requires_grad_()
-    with suppress(Inconclusive):
-        check_grads(torch.nn.functional.grid_sample, (image, grid), {"align_corners": False})
+    with pytest.raises(Inconclusive, match="small input"):
+        check_grads(F.grid_sample, (image, grid), {"align_corners": False})

@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from gradaudit.check.causes.explain import explained
 from gradaudit.check.causes.lead import Lead
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.context import Response
+from gradaudit.check.differences import domain
 from gradaudit.check.differences.layout import Layout, descend, largest, only, part, restrict, rms
-from gradaudit.check.differences.options import DOUBLE, precision_of
+from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import cancellation
 from gradaudit.check.differences.secant import reach
 from gradaudit.check.errors import GradientMismatch, Witness
@@ -29,7 +29,6 @@ _MOST_NEIGHBOURS = 24
 _FEW_NEIGHBOURS = 3  # for a difference that so many numbers share:
 _MANY = 256
 _WIDEST_NUDGE = 2.0**-5
-_JUMP = 0.25  # of a difference: the most that may be left on the other side of a kink
 _NOISIEST = 0.25  # of the derivative as a whole: rounding that does more leaves nothing to compare
 _LONGEST_SEARCH = 2**12  # weights, among which a short format's witness is looked for
 
@@ -120,12 +119,30 @@ class Agreement:
             held = gaps.coordinate(gaps.worst(suspects)) if is_held else None
             suspects &= gaps.recur_in(self._nearby(gaps, vector, held))
             counts.append(int(suspects.sum()))
-        if vector is not None and not self.tolerance.is_reference and suspects[: gaps.layout.size].any():
-            found = gaps.wanted.where(suspects[: gaps.layout.size] & self._beyond_kinks(gaps, vector), gaps.found)
-            suspects &= self._differences(self.sides, vector, found).suspects()
         if suspects.any() and not suspects[: gaps.layout.size].any() and self._may_saturate:
             suspects &= gaps.recur_in(self._nearby(gaps, vector, shrink=True))
+        if suspects.any() and vector is not None and not self.tolerance.is_reference:
+            self._refuse_absorbed(gaps, vector, suspects)
         return gaps.worst(suspects) if suspects.any() else None
+
+    def _refuse_absorbed(self, gaps: Differences, vector: Tensor, suspects: Tensor) -> None:
+        """A small input that is added to larger ones rounds as those do, and no nudge of its own size changes that."""
+        problem = self.sides.found.problem
+        position, columns = problem.position, problem.columns
+        move = domain.safe_steps(position, columns, DOUBLE.unit).to(position.device).masked_fill_(position == 0, 0)
+        for span, size in zip(columns.spans, problem.sizes, strict=True):
+            part(move, span).clamp_(max=2 * self.tolerance.precision.unit * size)
+        lasting = suspects.clone()
+        for sign in (1, -1):
+            with suppress(RuntimeError, ValueError):  # the point is at the edge of the function's domain
+                lasting &= self._differences(self.sides.at(columns.rounded(position + sign * move)), vector).suspects()
+        if not lasting.any() and gaps.error.isfinite().all():
+            index = gaps.coordinate(gaps.worst(suspects))
+            raise problem.options.inconclusive(
+                f"The derivative of {gaps.layout.place(index)} is {gaps.found[index].item():.3g}, and "
+                f"{gaps.wanted[index].item():.3g} in float64, but they agree when the inputs move by two roundings of "
+                "their tensors' size. A small input may round onto a kink. Check at another point, or pass reference=."
+            )
 
     @property
     def _may_saturate(self) -> bool:
@@ -154,22 +171,6 @@ class Agreement:
         except (RuntimeError, ValueError):  # the point is at the edge of the function's domain
             sides = self.sides
         return self._differences(sides, vector)
-
-    def _beyond_kinks(self, gaps: Differences, vector: Tensor) -> Tensor:
-        """Marks the numbers that the trusted derivative jumps to, if all inputs move by a rounding of their tensor.
-
-        A small input that is added to larger ones rounds as those do, perhaps onto a kink, however it is nudged.
-        """
-        problem, truth = self.sides.found.problem, self.sides.truth
-        move, marks = problem.columns.zeros(), torch.zeros_like(gaps.error, dtype=torch.bool)
-        for span, size in zip(problem.columns.spans, problem.sizes, strict=True):
-            part(move, span).fill_(min(size * precision_of(problem.point.inputs).unit, problem.room(span)))
-        for sign in (1, -1):
-            with suppress(RuntimeError, ValueError):  # the point is at the edge of the function's domain
-                there = truth.at(problem.position + sign * move).product(vector)
-                again = Differences(gaps.layout, gaps.found, there, None, self.tolerance, cancellation(problem))
-                marks |= ~again.suspects()[: len(marks)] & (again.error.abs() <= _JUMP * gaps.error.abs())
-        return marks
 
     def _sway(self, gaps: Differences, vector: Tensor) -> float:
         """Measures how far the trusted derivative itself moves when the inputs move by a few roundings."""
