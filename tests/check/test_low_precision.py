@@ -102,3 +102,11 @@ def test_small_input_that_rounds_onto_a_kink():
     grid = grid.bfloat16().requires_grad_()
     with pytest.raises(Inconclusive, match="small input"):
         check_grads(F.grid_sample, (image, grid), {"align_corners": False})
+
+
+def test_selection_that_float64_makes_elsewhere_for_many_outputs():
+    def pick(x):
+        return x[[0, 1, 2, 3] if x.dtype == torch.float64 else [0, 1, 4, 5]]
+
+    x = val([8.0, 8.0625, 8.125, 8.1875, 8.25, 8.3125], torch.bfloat16)
+    assert "another branch" in check_grads(pick, [x]).notes[0]

@@ -29,7 +29,8 @@ def resolving_step(problem: Problem) -> float | None:
 def takes_other_branch(short: Problem, double: Problem, witness: Witness) -> bool:
     """Whether the witness's output is another function in float64, as where an index is worked out in the dtype."""
     differs = short.value != double.value
-    if 8 * differs.sum() < len(differs) and differs[short.rows.coordinate(witness.output)]:
+    is_exact = 8 * differs.sum() < len(differs) or torch.equal(short.rows.rounded(double.value), double.value)
+    if is_exact and differs[short.rows.coordinate(witness.output)]:
         return True  # a function that only selects has no rounding to blame
     return _is_own_slope(short, witness)
 
