@@ -95,3 +95,18 @@ def test_kink_and_overflow_are_inconclusive():
         check_grads(torch.relu, [val([0.0, 1.0], torch.float32)])
     with pytest.raises(Inconclusive, match="overflow"):
         check_grads(torch.reciprocal, [val([1e-3], torch.float16)])
+
+
+def test_small_input_that_rounds_onto_a_kink():
+    image, grid = rnd(1, 3, 5, 5, dtype=torch.bfloat16), torch.tensor([[[[-0.46, -3e-4], [0.2, 0.6]]]])
+    grid = grid.bfloat16().requires_grad_()
+    with pytest.raises(Inconclusive, match="small input"):
+        check_grads(F.grid_sample, (image, grid), {"align_corners": False})
+
+
+def test_selection_that_float64_makes_elsewhere_for_many_outputs():
+    def pick(x):
+        return x[[0, 1, 2, 3] if x.dtype == torch.float64 else [0, 1, 4, 5]]
+
+    x = val([8.0, 8.0625, 8.125, 8.1875, 8.25, 8.3125], torch.bfloat16)
+    assert "another branch" in check_grads(pick, [x]).notes[0]

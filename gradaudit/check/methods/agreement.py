@@ -4,6 +4,7 @@ A difference is a fault only if it stays when the inputs move by a few roundings
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from gradaudit.check.causes.explain import explained
 from gradaudit.check.causes.lead import Lead
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.context import Response
-from gradaudit.check.differences.layout import Layout, descend, largest, only, restrict, rms
+from gradaudit.check.differences import domain
+from gradaudit.check.differences.layout import Layout, descend, largest, only, part, restrict, rms
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import cancellation
 from gradaudit.check.differences.secant import reach
@@ -119,7 +121,28 @@ class Agreement:
             counts.append(int(suspects.sum()))
         if suspects.any() and not suspects[: gaps.layout.size].any() and self._may_saturate:
             suspects &= gaps.recur_in(self._nearby(gaps, vector, shrink=True))
+        if suspects.any() and vector is not None and not self.tolerance.is_reference:
+            self._refuse_absorbed(gaps, vector, suspects)
         return gaps.worst(suspects) if suspects.any() else None
+
+    def _refuse_absorbed(self, gaps: Differences, vector: Tensor, suspects: Tensor) -> None:
+        """A small input that is added to larger ones rounds as those do, and no nudge of its own size changes that."""
+        problem = self.sides.found.problem
+        position, columns = problem.position, problem.columns
+        move = domain.safe_steps(position, columns, DOUBLE.unit).to(position.device).masked_fill_(position == 0, 0)
+        for span, size in zip(columns.spans, problem.sizes, strict=True):
+            part(move, span).clamp_(max=2 * self.tolerance.precision.unit * size)
+        lasting = suspects.clone()
+        for sign in (1, -1):
+            with suppress(RuntimeError, ValueError):  # the point is at the edge of the function's domain
+                lasting &= self._differences(self.sides.at(columns.rounded(position + sign * move)), vector).suspects()
+        if not lasting.any() and gaps.error.isfinite().all():
+            index = gaps.coordinate(gaps.worst(suspects))
+            raise problem.options.inconclusive(
+                f"The derivative of {gaps.layout.place(index)} is {gaps.found[index].item():.3g}, and "
+                f"{gaps.wanted[index].item():.3g} in float64, but they agree when the inputs move by two roundings of "
+                "their tensors' size. A small input may round onto a kink. Check at another point, or pass reference=."
+            )
 
     @property
     def _may_saturate(self) -> bool:
