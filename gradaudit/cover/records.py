@@ -13,7 +13,7 @@ MENTION = re.compile("\0([^\0]*)\0([^\0]*)\0")
 Replay = Literal["agrees", "differs", "surrogate", "inconclusive", "not_called"]
 
 
-class Comparison(Struct, frozen=True):
+class CallResult(Struct, frozen=True):
     """What became of one recorded call."""
 
     replay: Replay
@@ -38,7 +38,7 @@ class Row(Struct, frozen=True, kw_only=True):
     unchecked_inputs: tuple[str, ...] = ()  # that a test differentiates or the backward serves, and no check reaches
     derivatives: tuple[tuple[str, ...], ...] = ()  # each as "rev" and "fwd", in the order applied
     checked_by: str = ""  # the first such test
-    calls: tuple[Comparison, ...] = ()
+    calls: tuple[CallResult, ...] = ()
 
     @property
     def counts(self) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gradaudit.common import clock
 from gradaudit.common.records import Outcome
 from gradaudit.cover.journal import Called, Compared, Defined, Event
-from gradaudit.cover.records import Comparison, Entry, Row
+from gradaudit.cover.records import CallResult, Entry, Row
 from gradaudit.cover.suite import WatchedLoading
 from gradaudit.source.backwards import Backward
 from gradaudit.workers.pool import Recipe
@@ -74,7 +74,7 @@ class Replayer:
         for call in seen.calls:
             if call.file:
                 groups[call.through].append(call)
-        comparisons, served, written = list[Comparison](), list[str](), list[Entry]()
+        comparisons, served, written = list[CallResult](), list[str](), list[Entry]()
         for name, calls in groups.items():
             with slot.lease(Recipe(self.loading)) as worker:
                 found = self._replay(worker, calls[:_MOST_CALLS], served)
@@ -86,25 +86,25 @@ class Replayer:
             return Settled(backward, None, [])
         return Settled(backward, _row(backward, seen, comparisons, served, reason), written)
 
-    def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, Comparison]:
+    def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, CallResult]:
         """Compares the calls, smallest first, and adds the inputs that get a gradient to `served`."""
         found, began = {}, clock.now()
         for call in sorted(calls, key=lambda call: (self.loading.folder / call.file).stat().st_size):
             if clock.now() - began > _SECONDS_EACH:
-                found[call.file] = Comparison("inconclusive", "The time for its replay ran out.", test=call.test)
+                found[call.file] = CallResult("inconclusive", "The time for its replay ran out.", test=call.test)
                 continue
             try:
                 answer = worker.call(replay.replay, self.limits, self.loading.folder / call.file)
             except WorkerLost as lost:
                 what = {Outcome.TIMEOUT: "hung", Outcome.CRASH: "crashed"}.get(lost.outcome, "ran out of memory")
-                found[call.file] = Comparison("inconclusive", f"It {what}: {lost.message}", test=call.test, lost=True)
+                found[call.file] = CallResult("inconclusive", f"It {what}: {lost.message}", test=call.test, lost=True)
                 break
             if answer:
                 found[call.file] = replace(answer[0], test=call.test)
                 served += answer[1]
         return _under_one_convention(found)
 
-    def _entry(self, worker: "Worker[WatchedSuite]", name: str, found: dict[str, Comparison], row: Row) -> list[Entry]:
+    def _entry(self, worker: "Worker[WatchedSuite]", name: str, found: dict[str, CallResult], row: Row) -> list[Entry]:
         try:
             entry = worker.call(entries.entry, self.limits, name, found, row)
         except WorkerLost:
@@ -119,7 +119,7 @@ def names_of(backward: Backward) -> tuple[str, ...]:
     return *(f"{place}:{backward.name}" for place in (backward.file, *modules)), backward.name
 
 
-def _under_one_convention(found: dict[str, Comparison]) -> dict[str, Comparison]:
+def _under_one_convention(found: dict[str, CallResult]) -> dict[str, CallResult]:
     """Extends a tangent space to the input's other calls, which may have left the manifold by rounding or by design."""
     notes = {name: each.note for each in found.values() for name in each.in_tangent_space}
     return {
@@ -130,15 +130,15 @@ def _under_one_convention(found: dict[str, Comparison]) -> dict[str, Comparison]
     }
 
 
-def _weight(comparison: Comparison) -> tuple[int, bool]:
+def _weight(comparison: CallResult) -> tuple[int, bool]:
     """A call that agrees outweighs one that shows nothing, but not one with a difference that may be meant."""
     if comparison.replay == "inconclusive":
         return 2 if comparison.lost or comparison.excused else 4, False
     return {"differs": 0, "surrogate": 1, "agrees": 3}[comparison.replay], not comparison.note
 
 
-def _row(backward: Backward, seen: Seen, comparisons: list[Comparison], served: list[str], reason: str) -> Row:
-    unkept = Comparison("inconclusive", seen.calls[-1].why_not) if seen.calls else Comparison("not_called")
+def _row(backward: Backward, seen: Seen, comparisons: list[CallResult], served: list[str], reason: str) -> Row:
+    unkept = CallResult("inconclusive", seen.calls[-1].why_not) if seen.calls else CallResult("not_called")
     verdict = min(comparisons, key=_weight, default=unkept)
     checks = [check for check in seen.checks if any("rev" in nesting for nesting in check.nestings)]
     inputs = dict.fromkeys(name for check in checks for name in check.inputs)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from msgspec import structs
 
-from gradaudit.cover.records import Comparison, Entry, Row, mention
+from gradaudit.cover.records import CallResult, Entry, Row, mention
 from gradaudit.cover.worker.expressions import Expressions, Storing, evaluated, folders, named
 from gradaudit.cover.worker.replay import Replayed, replayed
 from gradaudit.cover.worker.trial import Trial
@@ -31,7 +31,7 @@ _FULL_MODE_NUMBERS = 500  # in a sample's inputs
 Sample = tuple[str, ...]
 
 
-def entry(_: object, name: str, comparisons: Mapping[str, Comparison], row: Row) -> Entry | None:
+def entry(_: object, name: str, comparisons: Mapping[str, CallResult], row: Row) -> Entry | None:
     """Gives nothing if no call can be written down."""
     calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if file in replayed]
     calls = [call for call in calls if call.trial]

@@ -15,7 +15,7 @@ from msgspec import structs
 from gradaudit.check import GradientMismatch, Inconclusive
 from gradaudit.check.errors import Topic
 from gradaudit.common.records import storable
-from gradaudit.cover.records import Comparison
+from gradaudit.cover.records import CallResult
 from gradaudit.cover.worker import conventions
 from gradaudit.cover.worker.session import WatchedSuite
 from gradaudit.cover.worker.snapshot import Snapshot
@@ -28,7 +28,7 @@ from gradaudit.watch.torch_private import has_cpp_backward, is_from_the_engine
 
 
 class Replayed(NamedTuple):
-    comparison: Comparison
+    comparison: CallResult
     trial: Trial | None = None  # in the dtypes and with the inputs that were checked
     along: dict[int, Structure] = {}  # noqa: RUF012
     has_backward: bool = True
@@ -37,7 +37,7 @@ class Replayed(NamedTuple):
 replayed: dict[str, Replayed] = {}  # by file, for the database
 
 
-def replay(suite: WatchedSuite, file: Path) -> tuple[Comparison, tuple[str, ...]] | None:
+def replay(suite: WatchedSuite, file: Path) -> tuple[CallResult, tuple[str, ...]] | None:
     """Also names the inputs that get a gradient. Gives nothing for a compiled op with no backward of its own."""
     suite.taps.listeners.clear()
     warnings.simplefilter("ignore")
@@ -48,7 +48,7 @@ def replay(suite: WatchedSuite, file: Path) -> tuple[Comparison, tuple[str, ...]
         call = _described(snapshot.given(snapshot.tensors))
         found = compared(snapshot)
     except Exception as error:
-        found = Replayed(Comparison("inconclusive", f"It cannot be replayed: {_gist(error)}"))
+        found = Replayed(CallResult("inconclusive", f"It cannot be replayed: {_gist(error)}"))
     comparison = structs.replace(found.comparison, call=storable(call), note=storable(found.comparison.note))
     replayed[file.name] = found
     names = tuple(snapshot.inputs[number] for number in found.trial.chosen) if found.trial else ()
@@ -73,20 +73,20 @@ class _Bare(str):
 def compared(snapshot: Snapshot) -> Replayed:
     given = Trial(snapshot, snapshot.tensors, tuple(snapshot.inputs))
     if snapshot.form is Form.COMPILED and not _has_cpp_backward(given):
-        return Replayed(Comparison("inconclusive"), has_backward=False)
+        return Replayed(CallResult("inconclusive"), has_backward=False)
     if not given.chosen:
-        return Replayed(Comparison("inconclusive", "The call has no floating-point tensor."))
+        return Replayed(CallResult("inconclusive", "The call has no floating-point tensor."))
     try:
         trial = _differentiable(given)
     except Exception as error:
         if snapshot.form is not Form.COMPILED and is_from_the_engine(error):
-            return Replayed(Comparison("differs", f"Autograd refuses its result: {_gist(error)}"), given)
+            return Replayed(CallResult("differs", f"Autograd refuses its result: {_gist(error)}"), given)
         given.run()  # if this raises too, the backward is not to blame
-        return Replayed(Comparison("inconclusive", f"The backward raises {_gist(error)}", excused=True))
+        return Replayed(CallResult("inconclusive", f"The backward raises {_gist(error)}", excused=True))
     pairs = zip(trial.chosen, trial.returned(trial.cotangents), strict=True)
     chosen = tuple(number for number, found in pairs if number in snapshot.differentiated or found is not None)
     if not chosen or not trial.outputs:
-        return Replayed(Comparison("inconclusive", "The backward gives no input a gradient, and no test asks for one."))
+        return Replayed(CallResult("inconclusive", "The backward gives no input a gradient, and no test asks for one."))
     return _judge(replace(trial, chosen=chosen))
 
 
@@ -127,7 +127,7 @@ def _with_gradients(trial: Trial) -> Trial:
 
 def _judge(trial: Trial) -> Replayed:
     if trial.check() is None and not any(map(_is_degenerate, trial.inputs)) and all(g.any() for g in trial.gradients):
-        return Replayed(Comparison("agrees"), trial)
+        return Replayed(CallResult("agrees"), trial)
     singles = [replace(trial, chosen=(number,)) for number in trial.chosen]
     found, along = [], {}
     for single in singles:
@@ -138,12 +138,12 @@ def _judge(trial: Trial) -> Replayed:
     # A surrogate's other gradients, such as that of a quantiser's scale, follow from it.
     ranks = ("surrogate", "differs", "inconclusive", "agrees")
     informative = [comparison for comparison in found if comparison.replay != "not_called"]
-    nothing = Comparison("inconclusive", "Its derivative is zero at the recorded values, which proves little.")
+    nothing = CallResult("inconclusive", "Its derivative is zero at the recorded values, which proves little.")
     worst = min(
         informative, key=lambda each: (ranks.index(each.replay), not each.excused, not each.note), default=nothing
     )
     if worst.replay == "differs" and (note := _first([conventions.natural_gradient], trial)):
-        worst = Comparison("inconclusive", note, about=worst.about, in_tangent_space=(worst.about,), excused=True)
+        worst = CallResult("inconclusive", note, about=worst.about, in_tangent_space=(worst.about,), excused=True)
         return Replayed(worst, trial, along)
     tangents = tuple(name for comparison in found for name in comparison.in_tangent_space)
     return Replayed(structs.replace(worst, in_tangent_space=tangents), trial, along)
@@ -154,12 +154,12 @@ def _is_degenerate(x: torch.Tensor) -> bool:
     return x.layout is torch.strided and bool(((x == 0) | (x == 1)).all())
 
 
-def _judge_input(trial: Trial) -> tuple[Comparison, Structure | None]:
+def _judge_input(trial: Trial) -> tuple[CallResult, Structure | None]:
     """Compares at the recorded values, and where those show nothing, near them. A zero derivative is `not_called`."""
     (x,) = trial.inputs
     obeyed = essential(structures(x)) if x.layout is torch.strided else []
     if note := _first([conventions.binary_input], trial):
-        return Comparison("surrogate", note), None
+        return CallResult("surrogate", note), None
     found = _compare(trial, obeyed)
     if x.layout is torch.strided and (found is None or (found[0].replay == "agrees" and _is_degenerate(x))):
         near = nearby(x)
@@ -170,19 +170,19 @@ def _judge_input(trial: Trial) -> tuple[Comparison, Structure | None]:
     if found:
         return found
     if note := _first(conventions.SURROGATES, trial):
-        return Comparison("surrogate", note), None
+        return CallResult("surrogate", note), None
     error = trial.check()
-    return Comparison("inconclusive", _gist(error)) if error else Comparison("not_called"), None
+    return CallResult("inconclusive", _gist(error)) if error else CallResult("not_called"), None
 
 
-def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[Comparison, Structure | None] | None:
+def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
     """Gives nothing if the check can tell nothing at this point."""
     if (error := trial.check()) is None:
-        return (Comparison("agrees"), None) if trial.gradients[0].any() else None
+        return (CallResult("agrees"), None) if trial.gradients[0].any() else None
     if note := _first([conventions.tangent_space], trial):
-        return Comparison("inconclusive", note, in_tangent_space=(trial.name,), excused=True), None
+        return CallResult("inconclusive", note, in_tangent_space=(trial.name,), excused=True), None
     if isinstance(error, GradientMismatch) and (note := _first(conventions.SURROGATES, trial)):
-        return Comparison("surrogate", note), None
+        return CallResult("surrogate", note), None
     failures = []
     for structure in obeyed:
         failures.append((kept := replace(trial, along=structure), kept.check()))
@@ -190,8 +190,8 @@ def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[Comparison, Structu
             note = f"Right as long as {trial.name} stays {structure}."
             if conventions.may_be_transposed(trial, structure):
                 note += " That is a convention, or a missing transpose."
-                return Comparison("inconclusive", note, excused=True), structure
-            return Comparison("agrees", note), structure
+                return CallResult("inconclusive", note, excused=True), structure
+            return CallResult("agrees", note), structure
     if not all(isinstance(each, GradientMismatch) for _, each in failures or [(trial, error)]):
         return None
     free, (trial, error) = trial, failures[0] if failures else (trial, error)
@@ -200,8 +200,8 @@ def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[Comparison, Structu
     excuses = [*(() if in_context else conventions.EXCUSES_OF_VALUES), *conventions.EXCUSES]
     for each in dict.fromkeys([trial, free]):  # the input may have its structure by chance
         if note := _first(excuses, each):
-            return Comparison("inconclusive", note, excused=True), None
-    return Comparison("differs", _difference(trial, error)), trial.along
+            return CallResult("inconclusive", note, excused=True), None
+    return CallResult("differs", _difference(trial, error)), trial.along
 
 
 def _first(shapes: Iterable[Callable[[Trial], str]], trial: Trial) -> str:
