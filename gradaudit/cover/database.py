@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from gradaudit.common.files import digest
-from gradaudit.cover.records import MENTION, Entry, Row
+from gradaudit.cover.records import MENTION, BackwardRow, Entry
 from gradaudit.render.table import printable
 from gradaudit.source.backwards import Backward
 from gradaudit.source.literals import is_name, string
@@ -77,7 +77,7 @@ class _Names:
         return line if len(line) <= _WIDTH else _listed(f"from {module} import (", names, ")", indent=0)
 
 
-def source(entries: Sequence[tuple[Backward, Entry]], rows: Sequence[Row], out: Path) -> str:
+def source(entries: Sequence[tuple[Backward, Entry]], rows: Sequence[BackwardRow], out: Path) -> str:
     names, titles = _Names(), _Names()
     for name in ("OpInfo", "SampleInput", "make_tests"):
         names.imported["gradaudit", name] = name

@@ -27,7 +27,7 @@ class Defined(Struct, frozen=True, tag=True):
     backward: Backward
 
 
-class Compared(Struct, frozen=True, tag=True):
+class CheckRan(Struct, frozen=True, tag=True):
     backward: Backward
     nestings: tuple[tuple[str, ...], ...]
     inputs: tuple[str, ...]
@@ -43,7 +43,7 @@ class Called(Struct, frozen=True, tag=True):
     why_not: str = ""  # there is none
 
 
-Event = Started | Ended | Defined | Compared | Called
+Event = Started | Ended | Defined | CheckRan | Called
 
 
 class EventLog:

@@ -26,7 +26,7 @@ class CallResult(Struct, frozen=True):
     lost: bool = False  # whether it cost its worker
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class BackwardRow(Struct, frozen=True, kw_only=True):
     name: str
     file: str
     line: int
@@ -59,7 +59,7 @@ class Results(Struct, frozen=True, kw_only=True):
     environment: Environment
     tests: Tests
     problems: tuple[str, ...]  # why the suite's picture is not whole
-    backwards: tuple[Row, ...]
+    backwards: tuple[BackwardRow, ...]
 
     @property
     def percent(self) -> float:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from gradaudit.common import clock
 from gradaudit.common.records import Outcome
-from gradaudit.cover.journal import Called, Compared, Defined, Event
-from gradaudit.cover.records import CallResult, Entry, Row
+from gradaudit.cover.journal import Called, CheckRan, Defined, Event
+from gradaudit.cover.records import BackwardRow, CallResult, Entry
 from gradaudit.cover.suite import WatchedLoading
 from gradaudit.source.backwards import Backward
 from gradaudit.workers.pool import Recipe
@@ -33,7 +33,7 @@ _MOST_CALLS = 32  # of one callable: each worker that a test has killed kept its
 class Seen:
     """What the suite did with one backward."""
 
-    checks: list[Compared] = field(default_factory=list)
+    checks: list[CheckRan] = field(default_factory=list)
     calls: list[Called] = field(default_factory=list)
 
     @property
@@ -44,7 +44,7 @@ class Seen:
 
 class Settled(NamedTuple):
     backward: Backward
-    row: Row | None  # None for a compiled op that has no backward of its own
+    row: BackwardRow | None  # None for a compiled op that has no backward of its own
     entries: list[Entry]
 
 
@@ -53,7 +53,7 @@ def by_backward(events: Iterable[Event]) -> dict[Backward, Seen]:
     for event in events:
         if isinstance(event, Called):
             found[event.backward].calls.append(event)
-        elif isinstance(event, Compared):
+        elif isinstance(event, CheckRan):
             found[event.backward].checks.append(event)
         elif isinstance(event, Defined):
             found.setdefault(event.backward, Seen())
@@ -104,7 +104,9 @@ class Replayer:
                 served += answer[1]
         return _under_one_convention(found)
 
-    def _entry(self, worker: "Worker[WatchedSuite]", name: str, found: dict[str, CallResult], row: Row) -> list[Entry]:
+    def _entry(
+        self, worker: "Worker[WatchedSuite]", name: str, found: dict[str, CallResult], row: BackwardRow
+    ) -> list[Entry]:
         try:
             entry = worker.call(entries.entry, self.limits, name, found, row)
         except WorkerLost:
@@ -137,13 +139,13 @@ def _weight(comparison: CallResult) -> tuple[int, bool]:
     return {"differs": 0, "surrogate": 1, "agrees": 3}[comparison.replay], not comparison.note
 
 
-def _row(backward: Backward, seen: Seen, comparisons: list[CallResult], served: list[str], reason: str) -> Row:
+def _row(backward: Backward, seen: Seen, comparisons: list[CallResult], served: list[str], reason: str) -> BackwardRow:
     unkept = CallResult("inconclusive", seen.calls[-1].why_not) if seen.calls else CallResult("not_called")
     verdict = min(comparisons, key=_weight, default=unkept)
     checks = [check for check in seen.checks if any("rev" in nesting for nesting in check.nestings)]
     inputs = dict.fromkeys(name for check in checks for name in check.inputs)
     is_meant = bool(reason) and verdict.replay in ("differs", "inconclusive")
-    return Row(
+    return BackwardRow(
         name=backward.name,
         file=backward.file,
         line=backward.line,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gradaudit.common.words import count, summarize
 from gradaudit.cover import database
-from gradaudit.cover.records import Results, Row
+from gradaudit.cover.records import BackwardRow, Results
 from gradaudit.render import terminal
 from gradaudit.render.document import block, document, machines
 from gradaudit.render.table import Table, Unquoted, quote, shorten
@@ -59,12 +59,12 @@ def _percent(part: int, whole: int) -> str:
 
 
 def _files(results: Results) -> Table:
-    by_file: dict[str, list[Row]] = defaultdict(list)
+    by_file: dict[str, list[BackwardRow]] = defaultdict(list)
     for row in results.backwards:
         if row.counts:
             by_file[row.file].append(row)
 
-    def line(name: str, rows: list[Row]) -> list[str]:
+    def line(name: str, rows: list[BackwardRow]) -> list[str]:
         missed = sum(not row.checked for row in rows)
         return [name, *map(Unquoted, (f"{len(rows):,}", f"{missed:,}", _percent(len(rows) - missed, len(rows))))]
 
@@ -75,7 +75,7 @@ def _files(results: Results) -> Table:
 
 
 def _backwards(results: Results) -> Table:
-    def line(row: Row) -> list[str]:
+    def line(row: BackwardRow) -> list[str]:
         derivatives = ", ".join(" over ".join(reversed(nesting)) for nesting in row.derivatives)
         inputs, missed = summarize(row.inputs, 4), summarize(row.unchecked_inputs, 4)
         return [

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gradaudit.check import GradientMismatch
-from gradaudit.cover.worker.trial import Trial, nearby, noise
+from gradaudit.cover.worker.trial import Rerun, nearby, noise
 from gradaudit.tensors.structure import Structure
 
 _NUDGES = 12  # entries that are moved, at each of two points
@@ -22,7 +22,7 @@ _SLACK = 0.01  # of an approximation
 _UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
 
 
-def flat_forward(trial: Trial) -> str:
+def flat_forward(trial: Rerun) -> str:
     """Looks at the mirrored values too, since a ReLU is flat on one side."""
     (x,) = trial.inputs
     changes: list[bool] = []
@@ -36,7 +36,7 @@ def flat_forward(trial: Trial) -> str:
     return ""
 
 
-def _changes(trial: Trial) -> list[bool]:
+def _changes(trial: Rerun) -> list[bool]:
     """Tells, of some entries that get a gradient, whether moving one changes any output."""
     (x,), (gradient,) = trial.inputs, trial.gradients
     places = gradient.flatten().nonzero().flatten()
@@ -55,7 +55,7 @@ def _step(x: Tensor) -> float:
     return {torch.float32: 1e-3, torch.float16: 2**-8, torch.bfloat16: 2**-6}.get(x.dtype, 1e-4)
 
 
-def identity_forward(trial: Trial) -> str:
+def identity_forward(trial: Rerun) -> str:
     """Looks at far larger values too, since a clamp is the identity on small ones."""
     (x,) = trial.inputs
     far = 100 * noise(x, 0)
@@ -73,7 +73,7 @@ def identity_forward(trial: Trial) -> str:
     return ""
 
 
-def tangent_space(trial: Trial) -> str:
+def tangent_space(trial: Rerun) -> str:
     """A library of rotations gives a gradient fewer coordinates than the point, and pads it with a zero."""
     (x,), (gradient,) = trial.inputs, trial.gradients
     if _lies_on_a_sphere(x) and gradient.any() and not gradient[..., -1].any():
@@ -99,7 +99,7 @@ def _lies_on_a_sphere(x: Tensor) -> bool:
     return any(((total - 1).abs() < 1e-3).all(0).any() for total in sums)
 
 
-def straight_through(trial: Trial) -> str:
+def straight_through(trial: Rerun) -> str:
     """The derivative is right wherever the output moves, and elsewhere the cotangent is handed on or held back."""
     (x,), (gradient,) = trial.inputs, trial.gradients
     if len(trial.outputs) != 1 or trial.outputs[0].shape != x.shape:
@@ -116,7 +116,7 @@ def straight_through(trial: Trial) -> str:
     return ""
 
 
-def binary_input(trial: Trial) -> str:
+def binary_input(trial: Rerun) -> str:
     """Spikes and masks have no values in between, so a gradient for them is a matter of choice."""
     (x,) = trial.inputs
     if not ((x == 0) | (x == 1)).all() or not trial.gradients[0].any():
@@ -131,7 +131,7 @@ def _distance(first: list[Tensor], second: list[Tensor]) -> float:
     return sum((a - b).abs().sum().item() for a, b in zip(first, second, strict=True))
 
 
-def added_penalty(trial: Trial) -> str:
+def added_penalty(trial: Rerun) -> str:
     """A backward may add the gradient of a regulariser, which shows for a cotangent of zero."""
     (extra,) = trial.pulled([torch.zeros_like(y) for y in trial.outputs])
 
@@ -145,14 +145,14 @@ def added_penalty(trial: Trial) -> str:
     return ""
 
 
-def zeros_for_none(trial: Trial) -> str:
+def zeros_for_none(trial: Rerun) -> str:
     snapshot = trial.snapshot
     if trial.chosen[0] not in snapshot.differentiated and len(snapshot.inputs) > 1 and not trial.gradients[0].any():
         return f"The backward gives zeros for {trial.name}, which no test differentiates. They may stand for None."
     return ""
 
 
-def ignored_outputs(trial: Trial) -> str:
+def ignored_outputs(trial: Rerun) -> str:
     def is_heeded(index: int) -> bool:
         alone = [cotangent * (place == index) for place, cotangent in enumerate(trial.cotangents)]
         return bool(trial.pulled(alone)[0].any())
@@ -166,7 +166,7 @@ def ignored_outputs(trial: Trial) -> str:
     return ""
 
 
-def free_rotation(trial: Trial) -> str:
+def free_rotation(trial: Rerun) -> str:
     """A matrix's root or basis is defined only up to a rotation, which no sensible loss depends on."""
     squared = replace(trial, after=lambda outputs: [y @ y.mH if y.ndim > 1 else y for y in outputs])
     if (
@@ -178,7 +178,7 @@ def free_rotation(trial: Trial) -> str:
     return ""
 
 
-def random_estimate(trial: Trial) -> str:
+def random_estimate(trial: Rerun) -> str:
     """A gradient that draws random numbers need be right only on average. It is excused unless clearly biased."""
     (x,) = trial.inputs
     again = trial.pulled(trial.cotangents, seed=1)[0]
@@ -202,14 +202,14 @@ def _dot(first: list[Tensor], second: list[Tensor]) -> float:
     return sum((a * b.conj()).sum().real.item() for a, b in zip(first, second, strict=True))
 
 
-def approximation(trial: Trial) -> str:
+def approximation(trial: Rerun) -> str:
     entry = trial.gradients[0].abs().max().item() / sum(y.numel() for y in trial.outputs) ** 0.5
     if trial.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
         return f"The gradient of {trial.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
     return ""
 
 
-def natural_gradient(trial: Trial) -> str:
+def natural_gradient(trial: Rerun) -> str:
     """A gradient under another metric is `M J^T u`, so that `J M J^T` is symmetric and positive. Takes all inputs.
 
     A wrong factor or a missing projection has that form too, but for each input alone. A metric couples them.
@@ -240,7 +240,7 @@ def natural_gradient(trial: Trial) -> str:
     return ""
 
 
-def may_be_transposed(trial: Trial, structure: Structure) -> bool:
+def may_be_transposed(trial: Rerun, structure: Structure) -> bool:
     """Whether a gradient that is right along symmetric steps may hide a missing transpose.
 
     It cannot if it is symmetric itself, or if the forward reads one triangle or refuses any other matrix.

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from msgspec import structs
 
-from gradaudit.cover.records import CallResult, Entry, Row, mention
+from gradaudit.cover.records import BackwardRow, CallResult, Entry, mention
 from gradaudit.cover.worker.expressions import Expressions, Storing, evaluated, folders, named
 from gradaudit.cover.worker.replay import Replayed, replayed
-from gradaudit.cover.worker.trial import Trial
+from gradaudit.cover.worker.trial import Rerun
 from gradaudit.ops import recorded
 from gradaudit.ops.checking import check_op, our_samples
 from gradaudit.ops.opinfo import DecorateInfo, OpInfo
@@ -31,7 +31,7 @@ _FULL_MODE_NUMBERS = 500  # in a sample's inputs
 Sample = tuple[str, ...]
 
 
-def entry(_: object, name: str, comparisons: Mapping[str, CallResult], row: Row) -> Entry | None:
+def entry(_: object, name: str, comparisons: Mapping[str, CallResult], row: BackwardRow) -> Entry | None:
     """Gives nothing if no call can be written down."""
     calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if file in replayed]
     calls = [call for call in calls if call.trial]
@@ -43,7 +43,7 @@ def entry(_: object, name: str, comparisons: Mapping[str, CallResult], row: Row)
         alike, row = right, structs.replace(row, replay="agrees")  # these calls make a test, and the others cannot
     for chosen in (alike or calls, map(_along_its_structures, alike or calls)):
         with suppress(Exception):  # such as an op with no name
-            if found := _Writer(row, list(chosen)).entry(name.rpartition("::")[2]):
+            if found := _EntryWriter(row, list(chosen)).entry(name.rpartition("::")[2]):
                 return found
     return None
 
@@ -55,8 +55,8 @@ def _along_its_structures(call: Replayed) -> Replayed:
     return call._replace(along={number: found[0] for number, found in obeyed.items() if found})
 
 
-class _Writer:
-    def __init__(self, row: Row, calls: list[Replayed]) -> None:
+class _EntryWriter:
+    def __init__(self, row: BackwardRow, calls: list[Replayed]) -> None:
         self._row = row
         calls = sorted(calls, key=lambda call: (call.comparison.replay != row.replay, not call.along))
         self._trials = [call.trial for call in calls if call.trial]
@@ -110,7 +110,7 @@ class _Writer:
         elif self._is_large(samples):
             yield f'markers=[{marker}("fast_mode", "too slow in full mode")]'
 
-    def _candidates(self, trial: Trial) -> Iterator[Sample]:
+    def _candidates(self, trial: Rerun) -> Iterator[Sample]:
         """Goes from small and random to the recorded values themselves."""
         call = trial.snapshot.given(trial.tensors)
         differentiated = set(map(id, trial.inputs))
@@ -165,11 +165,11 @@ class _Writer:
         return OpInfo("op", lambda make: evaluated(listed, make=make, SampleInput=SampleInput), op=op)
 
 
-def _outline(trial: Trial) -> object:
+def _outline(trial: Rerun) -> object:
     return trial.snapshot.skeleton, trial.chosen, tuple(x.shape for x in trial.tensors)
 
 
-def _varied_first(trials: list[Trial]) -> list[Trial]:
+def _varied_first(trials: list[Rerun]) -> list[Rerun]:
     """Puts one call of each rank first, and then one with each set of other arguments."""
     ranks = {tuple(x.ndim for x in trial.inputs): trial for trial in reversed(trials)}
     others = {trial.snapshot.skeleton: trial for trial in reversed(trials)}

@@ -19,7 +19,7 @@ from gradaudit.cover.records import CallResult
 from gradaudit.cover.worker import conventions
 from gradaudit.cover.worker.session import WatchedSuite
 from gradaudit.cover.worker.snapshot import Snapshot
-from gradaudit.cover.worker.trial import Trial, nearby
+from gradaudit.cover.worker.trial import Rerun, nearby
 from gradaudit.ops.samples import Call
 from gradaudit.tensors.structure import Structure, essential, structures
 from gradaudit.tensors.trees import map_leaves
@@ -29,7 +29,7 @@ from gradaudit.watch.torch_private import has_cpp_backward, is_from_the_engine
 
 class Replayed(NamedTuple):
     comparison: CallResult
-    trial: Trial | None = None  # in the dtypes and with the inputs that were checked
+    trial: Rerun | None = None  # in the dtypes and with the inputs that were checked
     along: dict[int, Structure] = {}  # noqa: RUF012
     has_backward: bool = True
 
@@ -71,7 +71,7 @@ class _Bare(str):
 
 
 def compared(snapshot: Snapshot) -> Replayed:
-    given = Trial(snapshot, snapshot.tensors, tuple(snapshot.inputs))
+    given = Rerun(snapshot, snapshot.tensors, tuple(snapshot.inputs))
     if snapshot.form is Form.COMPILED and not _has_cpp_backward(given):
         return Replayed(CallResult("inconclusive"), has_backward=False)
     if not given.chosen:
@@ -90,14 +90,14 @@ def compared(snapshot: Snapshot) -> Replayed:
     return _judge(replace(trial, chosen=chosen))
 
 
-def _has_cpp_backward(trial: Trial) -> bool:
+def _has_cpp_backward(trial: Rerun) -> bool:
     with suppress(Exception):  # a bare kernel may refuse tensors that require grad
         inputs, outputs = trial.graph()
         return has_cpp_backward(outputs, inputs)
     return False
 
 
-def _differentiable(given: Trial) -> Trial:
+def _differentiable(given: Rerun) -> Rerun:
     """Finds the widest trial whose backward runs: in float64, if it allows that."""
     with suppress(Exception):
         found = _of_most_inputs(given.in_double())
@@ -106,7 +106,7 @@ def _differentiable(given: Trial) -> Trial:
     return _of_most_inputs(given)
 
 
-def _of_most_inputs(trial: Trial) -> Trial:
+def _of_most_inputs(trial: Rerun) -> Rerun:
     """Leaves out those that the test did not differentiate, and for which the op refuses to be."""
     with suppress(Exception):
         return _with_gradients(trial)
@@ -118,14 +118,14 @@ def _of_most_inputs(trial: Trial) -> Trial:
     return _with_gradients(replace(trial, chosen=tuple(sorted(allowed)) or trial.chosen))
 
 
-def _with_gradients(trial: Trial) -> Trial:
+def _with_gradients(trial: Rerun) -> Rerun:
     """Leaves out the outputs that are marked as having no derivative. Raises if the backward does."""
     trial = replace(trial, kept=tuple(index for index, y in enumerate(trial.graph()[1]) if y.requires_grad))
     assert len(trial.gradients) == len(trial.chosen)
     return trial
 
 
-def _judge(trial: Trial) -> Replayed:
+def _judge(trial: Rerun) -> Replayed:
     if trial.check() is None and not any(map(_is_degenerate, trial.inputs)) and all(g.any() for g in trial.gradients):
         return Replayed(CallResult("agrees"), trial)
     singles = [replace(trial, chosen=(number,)) for number in trial.chosen]
@@ -154,7 +154,7 @@ def _is_degenerate(x: torch.Tensor) -> bool:
     return x.layout is torch.strided and bool(((x == 0) | (x == 1)).all())
 
 
-def _judge_input(trial: Trial) -> tuple[CallResult, Structure | None]:
+def _judge_input(trial: Rerun) -> tuple[CallResult, Structure | None]:
     """Compares at the recorded values, and where those show nothing, near them. A zero derivative is `not_called`."""
     (x,) = trial.inputs
     obeyed = essential(structures(x)) if x.layout is torch.strided else []
@@ -175,7 +175,7 @@ def _judge_input(trial: Trial) -> tuple[CallResult, Structure | None]:
     return CallResult("inconclusive", _gist(error)) if error else CallResult("not_called"), None
 
 
-def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
+def _compare(trial: Rerun, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
     """Gives nothing if the check can tell nothing at this point."""
     if (error := trial.check()) is None:
         return (CallResult("agrees"), None) if trial.gradients[0].any() else None
@@ -204,7 +204,7 @@ def _compare(trial: Trial, obeyed: list[Structure]) -> tuple[CallResult, Structu
     return CallResult("differs", _difference(trial, error)), trial.along
 
 
-def _first(shapes: Iterable[Callable[[Trial], str]], trial: Trial) -> str:
+def _first(shapes: Iterable[Callable[[Rerun], str]], trial: Rerun) -> str:
     for shape in shapes:
         with suppress(Exception):  # it has left the op's domain
             if note := shape(trial):
@@ -212,7 +212,7 @@ def _first(shapes: Iterable[Callable[[Trial], str]], trial: Trial) -> str:
     return ""
 
 
-def _difference(trial: Trial, mismatch: GradientMismatch) -> str:
+def _difference(trial: Rerun, mismatch: GradientMismatch) -> str:
     if not (witness := mismatch.witness):
         return _gist(mismatch)
     entry = f"{trial.name}{list(witness.input.index) or ''}"

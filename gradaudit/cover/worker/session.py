@@ -13,7 +13,7 @@ import pytest
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import storable
 from gradaudit.common.words import count, summarize
-from gradaudit.cover.journal import Compared, Defined, Ended, EventLog, Started
+from gradaudit.cover.journal import CheckRan, Defined, Ended, EventLog, Started
 from gradaudit.cover.worker.also import tap_also
 from gradaudit.cover.worker.recorder import Recorder
 from gradaudit.targets.imports import enter_project
@@ -64,7 +64,7 @@ class WatchedSuite:
         coverage.reaches.on_new = self._note
 
     def _note(self, reached: Reached) -> None:
-        self.journal.write(Compared(reached.backward, reached.nestings, reached.inputs, self.recorder.test))
+        self.journal.write(CheckRan(reached.backward, reached.nestings, reached.inputs, self.recorder.test))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Generator[None]:

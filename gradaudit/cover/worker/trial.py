@@ -21,7 +21,7 @@ _LIMITS: dict[str, Any] = {"time_limit": 5.0, "max_calls": 3000}
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Rerun:
     snapshot: Snapshot
     tensors: list[Tensor]
     chosen: tuple[int, ...]  # the numbers of those that are differentiated
@@ -38,10 +38,10 @@ class Trial:
     def name(self) -> str:
         return ", ".join(self.snapshot.inputs[number] for number in self.chosen)
 
-    def in_double(self) -> "Trial":
+    def in_double(self) -> "Rerun":
         return replace(self, tensors=list(map(in_double, self.tensors)))
 
-    def at(self, *inputs: Tensor) -> "Trial":
+    def at(self, *inputs: Tensor) -> "Rerun":
         moved = dict(zip(self.chosen, inputs, strict=True))
         return replace(self, tensors=[moved.get(number, tensor) for number, tensor in enumerate(self.tensors)])
 
