@@ -13,7 +13,7 @@ MENTION = re.compile("\0([^\0]*)\0([^\0]*)\0")
 Replay = Literal["agrees", "differs", "surrogate", "inconclusive", "not_called"]
 
 
-class Comparison(Struct, frozen=True):
+class CallResult(Struct, frozen=True):
     """What became of one recorded call."""
 
     replay: Replay
@@ -26,7 +26,7 @@ class Comparison(Struct, frozen=True):
     lost: bool = False  # whether it cost its worker
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class BackwardRow(Struct, frozen=True, kw_only=True):
     name: str
     file: str
     line: int
@@ -38,7 +38,7 @@ class Row(Struct, frozen=True, kw_only=True):
     unchecked_inputs: tuple[str, ...] = ()  # that a test differentiates or the backward serves, and no check reaches
     derivatives: tuple[tuple[str, ...], ...] = ()  # each as "rev" and "fwd", in the order applied
     checked_by: str = ""  # the first such test
-    calls: tuple[Comparison, ...] = ()
+    calls: tuple[CallResult, ...] = ()
 
     @property
     def counts(self) -> bool:
@@ -59,7 +59,7 @@ class Results(Struct, frozen=True, kw_only=True):
     environment: Environment
     tests: Tests
     problems: tuple[str, ...]  # why the suite's picture is not whole
-    backwards: tuple[Row, ...]
+    backwards: tuple[BackwardRow, ...]
 
     @property
     def percent(self) -> float:
