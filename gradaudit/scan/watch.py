@@ -1,8 +1,7 @@
-"""The inventory: runs each test that may reach a checker once, a few of one file to a worker."""
+"""The inventory: runs each test that may reach a checker once, in order, a run of neighbours to each worker."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +23,7 @@ else:
     timing = RemoteModule("gradaudit.scan.worker.timing")
     watching = RemoteModule("gradaudit.scan.worker.watching")
 
-_MOST_TO_A_WORKER = 16
+_MOST_TO_A_WORKER = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +37,9 @@ class Round:
 
 def batches(tests: Iterable[Watched], slots: int) -> Iterator[tuple[Watched, ...]]:
     """Splits them into runs of neighbours, short enough that every slot has work."""
-    tests = list(tests)
+    tests = tuple(tests)
     size = max(1, min(_MOST_TO_A_WORKER, len(tests) // (4 * slots)))
-    for _, group in groupby(tests, key=lambda test: test.id.partition("::")[0]):
-        neighbours = tuple(group)
-        yield from (neighbours[start : start + size] for start in range(0, len(neighbours), size))
+    return (tests[start : start + size] for start in range(0, len(tests), size))
 
 
 def watch(slot: LocalSlot, batch: Round) -> tuple[list[Watched], dict[str, str]]:

@@ -50,8 +50,9 @@ class Glimpse:
         for _ in range((_TIMINGS if precise else 1) if outputs else 0):
             with suppress(RuntimeError):  # a check of forward mode alone needs no backward
                 self._row(0)
+        calls = 2 * real_size(self._inputs) * (2 if self._is_complex else 1)  # for each part of a complex output
         backward = self._backward_seconds if self._backward_seconds < float("inf") else 0.0
-        return 2 * real_size(self._inputs) * self._forward_seconds + 2 * outputs * backward + self.bookkeeping_seconds
+        return calls * self._forward_seconds + 2 * outputs * backward + self.bookkeeping_seconds
 
     @property
     def bookkeeping_seconds(self) -> float:
@@ -64,6 +65,7 @@ class Glimpse:
         result = self._func(*self._arguments)
         self._forward_seconds = min(self._forward_seconds, clock.now() - start)
         outputs = result if isinstance(result, tuple | list) else [result]
+        self._is_complex = any(output.is_complex() for output in outputs)
         real = (torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in outputs if y.requires_grad)
         return [y.reshape(-1) for y in real]
 
