@@ -194,7 +194,7 @@ NOISY = {
 
         def test_gradcheck_to_do():
             pass
-            # assert gradcheck(torch.sin, x())
+            # # assert gradcheck(torch.sin, x())
     """,
     "ran": "",
 }

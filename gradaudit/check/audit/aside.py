@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from torch.autograd.gradcheck import GradcheckError
 
@@ -31,8 +32,9 @@ def forecast(check: CheckCall, *, precise_over: float) -> tuple[Glimpse | None, 
     """Forecasts full mode's seconds from one call, and from a few more if the answer matters."""
     with aside(check):
         glimpse = Glimpse(check.func, check.inputs)
-        rough = glimpse.full_mode_seconds(precise=False)
-        return glimpse, glimpse.full_mode_seconds(precise=True) if rough > precise_over else rough
+        seconds = partial(glimpse.full_mode_seconds, reverse=check.options["check_backward_ad"])
+        rough = seconds(precise=False)
+        return glimpse, seconds(precise=True) if rough > precise_over else rough
     return None, 0.0
 
 

@@ -42,13 +42,13 @@ class Glimpse:
                 return
             yield self._row(index)
 
-    def full_mode_seconds(self, *, precise: bool) -> float:
-        """Forecasts them: two calls for each input number, and two backward passes for each output number."""
-        outputs = sum(len(output) for output in self._outputs)
+    def full_mode_seconds(self, *, precise: bool, reverse: bool) -> float:
+        """Forecasts them: two calls for each input number, and in reverse mode two backward passes for each output."""
+        outputs = sum(len(output) for output in self._outputs) if reverse else 0
         for _ in range(_TIMINGS if precise else 0):
             self._evaluate()
         for _ in range((_TIMINGS if precise else 1) if outputs else 0):
-            with suppress(RuntimeError):  # a check of forward mode alone needs no backward
+            with suppress(RuntimeError):  # which the check itself reports
                 self._row(0)
         calls = 2 * real_size(self._inputs) * (2 if self._is_complex else 1)  # for each part of a complex output
         backward = self._backward_seconds if self._backward_seconds < float("inf") else 0.0

@@ -121,6 +121,8 @@ def _larger_budgets(conclusion: Conclusion) -> Iterator[Step]:
 
 
 def _budget_needed(decision: Decision, evidence: Evidence) -> float:
+    if any(map(evidence.failure, decision.marker.covers)):
+        return inf
     rows = [row for case in decision.marker.covers if (row := evidence.worst(case, Engine.TORCH))]
     timed = [row for row in rows if row.outcome is not Outcome.SKIPPED]
     return max((row.worst if row.outcome.as_expected else row.forecast or inf for row in timed), default=inf)

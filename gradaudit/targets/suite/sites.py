@@ -19,7 +19,7 @@ from gradaudit.targets.records import Absence
 from gradaudit.targets.suite.marker import first_line, qualified_name
 from gradaudit.targets.suite.modules import Modules
 
-_COMMENTED_OUT = re.compile(rf"\s*#\s*(?:assert |\w+ = |self\.assert\w+\()?[\w.]*?(?:{CHECKER.pattern})\(")
+_COMMENTED_OUT = re.compile(rf"\s*#[#\s]*(?:assert |\w+ = |self\.assert\w+\()?[\w.]*?(?:{CHECKER.pattern})\(")
 _RENAMED = re.compile(r"\s*def (?:_+|x|no_?|not_|skip_?|disabled?_)test")
 _resolved = cache(lambda file: Path(file).resolve())
 
