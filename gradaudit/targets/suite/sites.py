@@ -39,6 +39,8 @@ class Sites:
     def definition(self, item: pytest.Item) -> WrittenTest | None:
         """Finds the test's function, if it is written in the project."""
         function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
+        if str(getattr(function, "__module__", "")).startswith("gradaudit."):  # made by `make_tests`
+            return None
         inner = getattr(getattr(function, "hypothesis", None), "inner_test", function)
         for code in (
             getattr(each, "__code__", None) for each in _with_closure(inspect.unwrap(inner) if inner else None)
