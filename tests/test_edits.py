@@ -93,6 +93,7 @@ def edit_database(text, verdict="remove", held=None, kind="opinfo", **others):
         ("import pytest", "pytest.mark.skip(reason='too slow on the GPU')", "mixed"),
         ("import sys, pytest", "pytest.mark.skipif(sys.platform == 'win32', reason='no FFT')", None),
         ("from torch.testing._internal.common_utils import slowTest", "slowTest", "time"),
+        ("def slow(f): return skipif(os.name == 'nt')(f)", "slow", "mixed"),
         ("a = b\nb = a", "a", None),
     ],
 )

@@ -78,6 +78,8 @@ def in_a_test(body):
         ("if ON_THE_FARM or n > 4:\n    return\ngradcheck(f, x)", None),
         ("if n in KNOWN_SEGFAULTS:\n    return\ngradcheck(f, x)", None),
         ("return\n# it hangs here\ngradcheck(f, x)", None),
+        ("if n:\n    global m\n    gradcheck(f, x)", None),
+        ("off = n > 5 or sys.platform == 'win32'\nf(off)\nif not off:\n    gradcheck(f, x)", None),
         ("gradcheck(Net(fast_mode=True), x)", None),
         ("for o in [{'fast_mode': True}, {'fast_mode': False}]:\n    gradcheck(f, x, **o)", None),
     ],
@@ -120,7 +122,7 @@ def test_the_marks_that_ci_leaves_out(tmp_path, files, marks):
 
 
 def test_a_job_that_leaves_checks_out_by_name_is_named(tmp_path):
-    project(tmp_path, {"tox.ini": "commands = pytest -k 'not gradgrad' --ignore docs"})
+    project(tmp_path, {"tox.ini": "commands = pytest -k 'not gradgrad' --ignore test_upgrade.py"})
     assert [(a.place, a.why[-8:]) for a in ci_jobs.checks_left_out(tmp_path)] == [("tox.ini:1", "gradgrad")]
 
 

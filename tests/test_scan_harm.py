@@ -402,3 +402,57 @@ def test_a_second_scan_into_the_same_folder_is_refused(tmp_path):
     done = gradaudit("scan", ".", "--out", "out", cwd=tmp_path, status=2)
     os.close(descriptor)
     assert "Another scan is writing to out" in done.stderr and os.listdir(tmp_path / "out") == ["keep"]  # noqa: PTH208
+
+
+HIDDEN_COSTS = {
+    "conftest.py": """
+        import os, time, pytest, torch
+
+        @pytest.fixture(scope="session")
+        def solver():
+            if os.environ.get("RUN_SLOW"):  # too slow
+                x = torch.ones(1, dtype=torch.float64, requires_grad=True)
+                torch.autograd.gradcheck(lambda t: time.sleep(1) or t.sin(), x)
+    """,
+    "test_import.py": """
+        import time, pytest
+        from kit import check
+
+        pytest.skip("too slow", allow_module_level=True)
+        time.sleep(5)
+
+        def test_it(): check()
+    """,
+    "library/__init__.py": "from kit import *\nclass Contract:\n    @slow\n    def test_shipped(self): check()",
+    "test_costs.py": """
+        import os, threading
+        from kit import check, slow
+        from library import Contract
+
+        def helper(wanted):
+            if wanted:  # too slow
+                check()
+
+        class TestContract(Contract): pass
+
+        def test_solver(solver): pass
+
+        def test_helper(): helper(wanted=False)  # flaky
+
+        @slow
+        def test_thread():
+            threading.Thread(target=threading.Event().wait).start()
+            check()
+    """,
+}
+
+
+def test_costs_and_causes_outside_a_test_keep_its_marker(tmp_path):
+    gradaudit("scan", ".", cwd=project(tmp_path, BASE | HIDDEN_COSTS))
+    assert verdicts(saved(tmp_path)) == {
+        "solver": "keep",
+        "the whole file": "keep",
+        "Contract.test_shipped": "unproven",
+        "helper": "unproven",
+        "test_thread": "unproven",
+    }

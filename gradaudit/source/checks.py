@@ -17,7 +17,7 @@ _PREPARES = re.compile(
     r"requires_grad_|(?:manual_)?seed|double|to|eval|train|zero_grad|print|append|setdefault|update|skip|detach_"
 )
 _OTHER_FRAMEWORKS = ("jax", "autograd", "tensorflow", "chainer", "paddle", "oneflow", "scipy", "warp")
-_PLAIN = ast.Import | ast.ImportFrom | ast.Pass | ast.Raise | Function
+_PLAIN = ast.Import | ast.ImportFrom | ast.Pass | ast.Continue | ast.Break | ast.Raise | Function
 
 
 class CheckFinder:
@@ -102,9 +102,11 @@ class CheckFinder:
             return bool(checks) or isinstance(statement, ast.Return) or _is_used_later(source, statement)
         if isinstance(statement, ast.Expr) and not checks and not _ASSERTS.fullmatch(last_name(statement.value)):
             return isinstance(statement.value, ast.Constant) or bool(_PREPARES.fullmatch(last_name(statement.value)))
+        if not isinstance(statement, ast.Expr | ast.Assert):
+            return False
         asserted = getattr(statement, "test", None) or next(iter(getattr(parts[1], "args", ())), None)
         is_result = isinstance(asserted, ast.Name) and asserted.id in results
-        return isinstance(statement, ast.Expr | ast.Assert) and (bool(checks) or is_result)
+        return bool(checks) or is_result
 
     def _is_pure(self, source: Source, call: ast.Call) -> bool:
         found = self._resolver.function(source, call.func)

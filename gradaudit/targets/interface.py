@@ -21,6 +21,9 @@ class Meter(Protocol):
 
     def resume(self) -> None: ...
 
+    def charge(self, seconds: float) -> None:
+        """Adds time that the case costs, though the meter did not run."""
+
 
 class Target(Protocol):
     """A loaded target."""

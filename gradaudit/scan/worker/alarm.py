@@ -33,6 +33,9 @@ class Alarm:
             heartbeat()
             clock.set_alarm(max(self._limit - self.spent(), 1e-6), self._ring)
 
+    def charge(self, seconds: float) -> None:
+        self.uncharged -= seconds
+
     def spent(self) -> float:
         return clock.now() - self._start - self.uncharged
 

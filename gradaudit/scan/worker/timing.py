@@ -60,7 +60,7 @@ def run_once(target: Target, case: Case, engine: Engine, repeat: int, limit: flo
     with tracing(journal):
         row = _time(target, case, engine, repeat, limit, alarm, pacer)
     is_void = pacer.has_skimmed and not pacer.is_hopeless and row.outcome is not Outcome.TIMEOUT
-    return Run(row, *imported_since(loaded, target.project), alarm.uncharged, is_void)
+    return Run(row, *imported_since(loaded, target.project), max(0.0, alarm.uncharged), is_void)
 
 
 def _time(

@@ -24,6 +24,8 @@ class _NoMeter:
 
     def resume(self) -> None: ...
 
+    def charge(self, seconds: float) -> None: ...
+
 
 @pytest.mark.parametrize("case", _CASES, ids=lambda case: case.id)
 def test_gradients(case: Case) -> None:

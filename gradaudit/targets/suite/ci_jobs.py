@@ -15,8 +15,9 @@ _COMMAND = re.compile(r"(?<![\w.\[-])py\.?test(?![\w.=<>\]-])|\bPYTEST_\w*(?:OPT
 _NO_RUN = re.compile(r"""\b(?:install|deps|add)\b|^\W*pytest\W*(?:[=<>~].*)?,$|^\s*pytest\s*[=<>~]|\bname:""")
 _CHOICE = re.compile(r"""[\s"'=]-m(?:["'],)?[\s=]*(?:\\?"([^"\\]+)\\?"|'([^']+)'|(\w+))""")
 _GOES_ON = re.compile(r"[\\,(\[]\s*$")
+_GRAD = r"(?<![a-z])(?:auto)?(?:grad){1,2}(?:s|ients?|checks?)?(?![a-z])"
 _BY_NAME = re.compile(
-    r"""-k[ =]["'][^"']*\bnot (\w*grad\w*)|--(?:ignore(?:-glob)?|deselect)[ =]["']?([^\s"']*grad[^\s"']*)"""
+    rf"""-k[ =]["'][^"']*\bnot (\w*{_GRAD}\w*)|--(?:ignore(?:-glob)?|deselect)[ =]["']?([^\s"']*{_GRAD}[^\s"']*)"""
 )
 _SPLITS_JOBS = re.compile("serial|parallel|sequential|shard|split|group|part|isolated|forked|xdist|subprocess")
 _LEAVES_OUT = re.compile(r"skip|deselect|\.append\(item|items\.remove")

@@ -38,6 +38,6 @@ def serves_tests(path: Path, root: Path, is_test: Callable[[Path], bool]) -> boo
             return True
         if _FOLDERS.fullmatch(folder.name) and (not shipped or any(map(is_test, folder.rglob("*.py")))):
             return True
-    # In one flat folder with the product, only its name tells a helper.
+    # In one flat folder with the product, only its name or its tests tell a helper.
     is_flat = not (path.parent / "__init__.py").exists() and any(map(is_test, path.parent.glob("*.py")))
-    return is_flat and bool(_HELPERS.fullmatch(path.stem))
+    return is_flat and bool(_HELPERS.fullmatch(path.stem) or _DEFINES_TESTS.search(path.read_bytes()))

@@ -17,10 +17,12 @@ from gradaudit.targets.suite.marker import (
     CONDITIONAL_SKIPS,
     MACHINE,
     MARK,
+    RUNS_CODE,
     Conventions,
     Scope,
     SuiteMarker,
     param_of,
+    runs_code,
     scope_of,
     shares_line,
 )
@@ -63,7 +65,7 @@ class Finder:
         return node.arg == "marks" or (node.arg == "decorators" and dotted(call).rpartition(".")[2] == "subtest")
 
     def _decorator(self, node: ast.expr, form: Form, scope: Scope) -> SuiteMarker | None:
-        name, home, call, _ = self.resolver.meaning(self.source, node)
+        name, home, call, definition = self.resolver.meaning(self.source, node)
         home = home or self.source
         args = call.args if isinstance(call, ast.Call) else []
         given = keyword(call, "reason") if isinstance(call, ast.Call) else None
@@ -78,7 +80,9 @@ class Finder:
         reason = reasons.join(text or "", self.source.comments(param_of(self.source, node) or node), defined)
         found = SuiteMarker(node, form, scope, name, reason or name, About.OTHER)
         if not (skips or conditional):
-            return self._mark(found, reason, is_readable=text is not None)
+            body = definition[0].code(definition[1]) if definition else ""  # a project's decorator may do more
+            does_more = MACHINE.search(body) or reasons.fault_in(body)
+            return self._mark(found, reason, is_plain=text is not None and not does_more)
         named_slow, unclear = self._condition(home, args[0] if args else None, text) if conditional else (False, False)
         shared = shares_line(self.source, node.lineno) and not (named_slow or reasons.mentions_time(text or defined))
         about = _about(reason, named_slow, text is None or unclear or shared)
@@ -93,18 +97,18 @@ class Finder:
             obstacle=_UNCLEAR if unclear or (in_branch and about is not About.TIME) else "",
         )
 
-    def _mark(self, found: SuiteMarker, reason: str, *, is_readable: bool) -> SuiteMarker:
+    def _mark(self, found: SuiteMarker, reason: str, *, is_plain: bool) -> SuiteMarker:
         """Judges a mark, or a decorator like torch's slowTest."""
         conventions, mark = self.conventions, found.name.removeprefix(MARK)
         is_named = mark in conventions.slow_marks
         description = "" if is_named else conventions.descriptions.get(mark, "")
         if not self._is_slow(found.name):
             told = reasons.join(reason, description)
-            review = is_readable and not reasons.names_a_cause(f"{mark}. {told}")
+            review = is_plain and not reasons.names_a_cause(f"{mark}. {told}")
             about = About.MIXED if reasons.mentions_time(told) else About.OTHER
             shown = reasons.join(told, f"deselected at {conventions.deselected[mark]}")
             return replace(found, reason=shown, about=about, review=review, deselected=True)
-        about = _about(reason, named_slow=True, doubtful=not is_readable)
+        about = _about(reason, named_slow=True, doubtful=not is_plain)
         if about is About.TIME and reasons.classify(description, named_slow=True) is About.MIXED:
             found, about = replace(found, reason=reasons.join(reason, description)), About.MIXED
         acts = not found.is_mark or is_named or mark in conventions.deselected or conventions.switched(mark)
@@ -166,7 +170,7 @@ class Finder:
             always=not gate and not branch_of(self.source, node),
             in_test=isinstance(scope, ast.Module) or self.conventions.is_test(self.source, scope),
             review=about is not About.TIME and text is not None and reasons.may_be_time(reason),
-            obstacle=_UNCLEAR if unclear else "",
+            obstacle=_UNCLEAR if unclear else RUNS_CODE if gate and runs_code(gate.test) else "",
         )
 
 

@@ -6,16 +6,20 @@ from collections.abc import Iterator
 
 from gradaudit.source import reasons
 from gradaudit.source.checks import CheckFinder
-from gradaudit.source.parsed import Function, Source, last_name
+from gradaudit.source.parsed import Function, Source, dotted, last_name
 from gradaudit.source.reasons import About
 from gradaudit.source.resolve import Resolver
-from gradaudit.targets.suite.marker import MACHINE, Conventions, SuiteMarker, function_of, is_local, scope_of
-
-# Calls that only look something up.
-_ASKS = re.compile(
-    r"len|int|bool|str|any|all|min|max|abs|sum|prod|type|get|getenv|getoption|getattr|hasattr|is\w+|\w+swith"
-    r"|numel|n?dim|size|lower|upper|strip|split|keys|values|\w*(?:slow|enabled)\w*"
+from gradaudit.targets.suite.marker import (
+    MACHINE,
+    RUNS_CODE,
+    Conventions,
+    SuiteMarker,
+    function_of,
+    is_local,
+    runs_code,
+    scope_of,
 )
+
 _OPTION = re.compile(r"environ|getenv|getoption|slow|grad", re.IGNORECASE)
 
 
@@ -96,11 +100,13 @@ def _obstacle(source: Source, function: Function, node: ast.If | ast.Return) -> 
         return ""
     conditions = [node.test, *(flag.value for flag in flag_of(source, node))]
     parts = [part for condition in conditions for part in ast.walk(condition)]
-    called = (last_name(part) for part in parts if isinstance(part, ast.Call))
-    if any(isinstance(part, ast.NamedExpr) for part in parts) or not all(map(_ASKS.fullmatch, called)):
-        return "its condition runs code, which would go with it"
+    if any(map(runs_code, conditions)):
+        return RUNS_CODE
+    names = {part.id for part in parts if isinstance(part, ast.Name)}
+    assignments = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
+    flags = [each.value for each in assignments if dotted(each.targets[0]) in names and _is_a_test(each.value)]
     constants = (Resolver().meaning(source, part).value for part in parts if isinstance(part, ast.Name))
-    if any(MACHINE.search(source.code(each)) for each in (*conditions, *filter(None, constants))):
+    if any(MACHINE.search(source.code(each)) for each in (*conditions, *flags, *filter(None, constants))):
         return "its condition depends on the machine"
     operands = (operand for part in parts if isinstance(part, ast.BoolOp) for operand in part.values)
     if not all(is_local(function, operand) or _OPTION.search(source.code(operand)) for operand in operands):
@@ -108,3 +114,7 @@ def _obstacle(source: Source, function: Function, node: ast.If | ast.Return) -> 
     if any(last_name(decorator) == "given" for decorator in function.decorator_list):
         return "its test draws other examples in each run"
     return ""
+
+
+def _is_a_test(value: ast.expr) -> bool:
+    return isinstance(value, ast.BoolOp | ast.Compare | ast.UnaryOp)

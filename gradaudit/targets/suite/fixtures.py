@@ -6,8 +6,9 @@ from typing import Any
 
 import pytest
 
+from gradaudit.common import clock
 from gradaudit.targets.interface import Meter
-from gradaudit.targets.suite.lift import TAG
+from gradaudit.targets.suite.lift import TAG, Observer
 from gradaudit.targets.suite.process_state import describe
 from gradaudit.targets.suite.pytest_internals import fixture_inputs, uses_fixture
 
@@ -23,9 +24,9 @@ def _own_marks(item: pytest.Item) -> set[str]:
 
 
 class SharedFixtures:
-    def __init__(self, running: list[pytest.Item]) -> None:
+    def __init__(self, running: list[pytest.Item], observer: Observer) -> None:
         """`running` are the tests that an ordinary run executes."""
-        self._running = running
+        self._running, self._observer = running, observer
         self.meter: Meter | None = None  # to stop while a fixture runs that those tests pay for
         self.timed: pytest.Item | None = None  # the test that it times
         self.first_seen: dict[str, str] = {}  # the state of each lasting value as it was set up
@@ -41,10 +42,13 @@ class SharedFixtures:
         shared = self.meter is not None and any(self._shares(item, fixturedef, request) for item in self._running)
         if shared:
             self._pause(fixturedef)
+        start, acted = clock.now(), len(self._observer.acted)
         try:
             value = yield
         finally:
             self._resume(fixturedef)
+        if shared and self.meter and len(self._observer.acted) > acted:  # it does more than those tests pay for
+            self.meter.charge(clock.now() - start)
         if shared:
             request.addfinalizer(lambda: self._pause(fixturedef))  # which runs just before its teardown
         if self.meter is None and request.scope in ("package", "session"):

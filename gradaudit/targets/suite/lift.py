@@ -11,6 +11,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import pytest
+
+from gradaudit.common import clock
 from gradaudit.source.parsed import Function, Node, Source, Span, span
 from gradaudit.targets.records import Lift
 from gradaudit.targets.suite.find_guards import is_exit
@@ -49,6 +52,8 @@ class Observer:
         self.lift = Lift.NOTHING
         self.acted: set[int] = set()  # the pins that were read, and the `if`s that would have held something back
         self.dormant: set[int] = set()  # the skips whose conditions are false here
+        self.import_seconds: dict[int, float] = {}  # of the rest of a file that would have skipped itself
+        self._skipped_at: dict[int, float] = {}
         self._condition_names = {"os": os, "sys": sys, "platform": platform, "config": config}
 
     def holds(self, number: int, lifted_at: int, condition: object) -> bool:
@@ -66,7 +71,12 @@ class Observer:
     def sleep(self, number: int) -> None:
         self.dormant.add(number)
 
-    def tag_module(self, tag: object, namespace: dict[str, object]) -> None:
+    def go_on(self, number: int) -> None:
+        self._skipped_at[number] = clock.now()
+
+    def tag_module(self, tag: pytest.MarkDecorator, namespace: dict[str, object]) -> None:
+        if (number := tag.args[0]) in self._skipped_at:
+            self.import_seconds[number] = clock.now() - self._skipped_at[number]
         marks = namespace.get("pytestmark", [])
         namespace["pytestmark"] = [*(marks if isinstance(marks, list | tuple) else [marks]), tag]
 
@@ -150,9 +160,10 @@ class _Tagger(ast.NodeTransformer):
             return _switchable(node, marker, in_body, ast.Constant(number), ast.Constant(int(lift))) if lift else node
         if marker.form == "module":
             self.for_module.append(tag)
+            go_on = _observe("go_on", node, ast.Constant(number))
             if lift and isinstance(node, ast.If):
-                return ast.If(node.test, [ast.Pass()], [ast.Expr(_observe("sleep", node, ast.Constant(number)))])
-            return node if not lift else ast.Pass() if isinstance(node, ast.Raise) else ast.Constant(None)
+                return ast.If(node.test, [ast.Expr(go_on)], [ast.Expr(_observe("sleep", node, ast.Constant(number)))])
+            return node if not lift else ast.Expr(go_on) if isinstance(node, ast.Raise) else go_on
         assert isinstance(node, ast.expr)
         if lift and marker.has_condition:
             return _observe("try_skip", node, node, ast.Constant(number), tag, _expression("globals()", node))

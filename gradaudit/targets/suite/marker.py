@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from gradaudit.source.parsed import Function, Node, Source, dotted, keyword
+from gradaudit.source.parsed import Function, Node, Source, dotted, keyword, last_name
 from gradaudit.source.reasons import About
 from gradaudit.targets.records import Lift, lift_of
 
@@ -22,6 +22,12 @@ MACHINE = re.compile(
     r"cuda|gpu|device|backend|platform|version|available|\bmps\b|xpu|rocm|\bha[sv]e?_|os\.name|windows|linux|darwin|macos",
     re.IGNORECASE,
 )
+# Calls that only look something up.
+_ASKS = re.compile(
+    r"len|int|bool|str|any|all|min|max|abs|sum|prod|type|get|getenv|getoption|getattr|hasattr|is\w+|\w+swith"
+    r"|numel|n?dim|size|lower|upper|strip|split|keys|values|\w*(?:slow|enabled)\w*"
+)
+RUNS_CODE = "its condition runs code, which would go with it"
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,12 @@ def scope_of(source: Source, node: ast.AST) -> Scope:
 def function_of(source: Source, node: ast.AST) -> Function | None:
     """Finds the outermost function around a node."""
     return next((p for p in reversed(list(source.ancestors(node))) if isinstance(p, Function)), None)
+
+
+def runs_code(condition: ast.expr) -> bool:
+    parts = list(ast.walk(condition))
+    called = (last_name(part) for part in parts if isinstance(part, ast.Call))
+    return any(isinstance(part, ast.NamedExpr) for part in parts) or not all(map(_ASKS.fullmatch, called))
 
 
 def is_local(function: Function | None, value: ast.expr) -> bool:

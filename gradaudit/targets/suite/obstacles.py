@@ -14,7 +14,7 @@ from types import ModuleType
 import pytest
 
 from gradaudit.source.branches import branch_of, branches_using
-from gradaudit.source.parsed import Function, Node, Source
+from gradaudit.source.parsed import Function, Node, Source, dotted
 from gradaudit.source.removal import removable
 from gradaudit.source.users import exports
 from gradaudit.targets.suite.marker import SuiteMarker, function_of, qualified_name
@@ -32,6 +32,8 @@ class Obstacles:
             return "does not skip here; scan in the environment that it is meant for"
         if marker.form != "pin" and not removable(source, marker.node):
             return "is written in a way that cannot be edited safely"
+        if not self._sources.serves_tests(path):
+            return "stands outside the tests"
         if path not in self._seen:
             return "its own file was not collected; scan a path that includes it"
         carriers = self._carriers(source, path, marker)
@@ -50,7 +52,8 @@ class Obstacles:
         return ""
 
     def _unseen_user(self, path: Path, marker: SuiteMarker, carriers: list[tuple[str, Path]]) -> str | None:
-        if marker.form == "param" and not self._sources.is_test_file(path):
+        is_fixture = any("fixture" in dotted(each) for each in getattr(marker.scope, "decorator_list", ()))
+        if (marker.form == "param" or is_fixture) and not self._sources.is_test_file(path):
             # It may end up in a fixture, which tests get without any import.
             within = path.parent if path.name == "conftest.py" else self._project.root
             files = (file for file in self._project.users.files if file.is_relative_to(within))

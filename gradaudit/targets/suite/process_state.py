@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import zlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -34,6 +35,7 @@ def settings() -> dict[str, str]:
         "NumPy's error handling": np.geterr(),
         "the working directory": Path().stat().st_ino,
         "sys.path": sys.path,
+        "the threads that Python waits for at exit": sum(map(_blocks_exit, threading.enumerate())),
     }
     variables = {f"${name}": value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     return {name: repr(value) for name, value in (found | variables).items()}
@@ -74,6 +76,12 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str
     """Finds what has changed or gone. What is merely new is taken for a cache, unless it is in the environment."""
     changed = {name: after.get(name, "") for name, text in before.items() if after.get(name) != text}
     return changed | {name: text for name, text in after.items() if name[0] == "$" and name not in before}
+
+
+def _blocks_exit(thread: threading.Thread) -> bool:
+    return not thread.daemon and not thread.name.startswith(
+        "ThreadPoolExecutor"
+    )  # whose idle workers end by themselves
 
 
 def _parts(value: object) -> Iterator[tuple[object, object]]:

@@ -43,7 +43,7 @@ class MarkerScopes:
             for number in numbers:
                 self._held[number].append(case)
         self._callers: dict[int, Callers] = {}
-        shared = Shared(sources, sites, self.gradient_tests)
+        shared = self._shared = Shared(sources, sites, self.gradient_tests)
         for number, (path, marker) in enumerate(sources.markers):
             if marker.is_default:
                 self._callers[number] = shared.callers(marker)
@@ -65,6 +65,8 @@ class MarkerScopes:
             cases = [case for case in cases if not self._stays_skipped(case, marker)]
             axes = {CALL: [callers.groups[c] for c in cases]} if callers else self._axes(source, path, marker, cases)
             obstacle = marker.obstacle or (callers.obstacle if callers else self._obstacles.of(number))
+            if marker.form == "guard" and not marker.in_test:
+                obstacle = obstacle or self._shared.doubt_in_callers(cases)
         return Marker(
             file=self._project.name(path),
             line=marker.node.lineno,

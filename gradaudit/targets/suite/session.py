@@ -124,7 +124,7 @@ class Suite:
         self._session, self._capture = session, ForkedCapture(session.config)
         self._ci_seed = getattr(session.config.option, "randomly_seed", None)  # pytest-randomly's
         self._running = [item for item in session.items if not self._is_held(item) and not is_skipped(item)]
-        self._fixtures = SharedFixtures(self._running)
+        self._fixtures = SharedFixtures(self._running, self._sources.observer)
         session.config.pluginmanager.register(self._fixtures)
         self._serve(self)
 
@@ -194,6 +194,7 @@ class Suite:
         self._fixtures.meter, self._fixtures.timed = meter, item
         self._own_timeout, start = math.inf, clock.now()
         self._execute(item, following=None)
+        meter.charge(max((observer.import_seconds.get(number, 0.0) for number in tags(item)), default=0.0))
         if clock.now() - start > self._own_timeout:
             self._endings.append(Ending(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
         pins = {n: m for n in sorted(tags(item)) if (m := self._sources.markers[n][1]).form == "pin"}

@@ -1,16 +1,17 @@
 """Which tests may meet a guard or a pin that stands outside them, and through which calls."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from types import FunctionType
 from typing import NamedTuple
 
 import pytest
 
-from gradaudit.source.parsed import Function, Source, dotted, keyword, span
+from gradaudit.source.parsed import Function, Source, dotted, keyword, last_name, span
+from gradaudit.source.reasons import fault_in
 from gradaudit.targets.records import HelperCall
-from gradaudit.targets.suite.marker import SuiteMarker, first_line, function_of
+from gradaudit.targets.suite.marker import MACHINE, SuiteMarker, first_line, function_of
 from gradaudit.targets.suite.reach import Reach
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
@@ -28,6 +29,7 @@ class Shared:
     def __init__(self, sources: SuiteSources, sites: Sites, tests: Mapping[str, pytest.Item]) -> None:
         """`tests` are those that may check gradients."""
         self._sources, self._project, self._tests = sources, sources.project, tests
+        self._sites = sites
         self._cases_of: dict[Function, list[str]] = {}
         for case, item in tests.items():
             if test := sites.definition(item):
@@ -73,6 +75,23 @@ class Shared:
             ),
             obstacle,
         )
+
+    def doubt_in_callers(self, cases: Collection[str]) -> str:
+        """Finds a test that may close a helper's guard for a cause of its own."""
+        for test in filter(None, (self._sites.definition(self._tests[case]) for case in cases if case in self._tests)):
+            calls = self._sources.modules.checks.calls_in(test.source, test.node)
+            options = (item.value for call in calls for item in call.keywords)
+            lines = test.source.lines[first_line(test.node) - 1 : test.node.end_lineno]
+            if (
+                any(
+                    isinstance(v, ast.Compare | ast.BoolOp | ast.UnaryOp) and MACHINE.search(test.source.code(v))
+                    for v in options
+                )
+                or fault_in("\n".join(line.partition("#")[2] for line in lines))
+                or any(last_name(decorator) == "given" for decorator in test.node.decorator_list)
+            ):
+                return f"{test.node.name} may need it for a fault, for another machine or for other examples"
+        return ""
 
     def _uses(self, helper: Function) -> Iterator[tuple[Path, Source, ast.Name | ast.Attribute]]:
         modules = self._sources.modules

@@ -19,7 +19,9 @@ from gradaudit.targets.records import Absence
 from gradaudit.targets.suite.marker import first_line, qualified_name
 from gradaudit.targets.suite.modules import Modules
 
-_COMMENTED_OUT = re.compile(rf"\s*#[#\s]*(?:assert |\w+ = |self\.assert\w+\()?[\w.]*?(?:{CHECKER.pattern})\(")
+_COMMENTED_OUT = re.compile(
+    rf"\s*#[#\s]*(?:assert |\w+ = |self\.assert\w+\()?[\w.]*?(?:{CHECKER.pattern})\((?!\)|[^()]*\) +\w)"
+)
 _RENAMED = re.compile(r"\s*def (?:_+|x|no_?|not_|skip_?|disabled?_)test")
 _resolved = cache(lambda file: Path(file).resolve())
 
@@ -101,12 +103,16 @@ class Sites:
                 for node in (
                     n for n in file.parents if isinstance(n, Function) and _RENAMED.match(lines[n.lineno - 1])
                 ):
-                    if node.name not in file.mentions and any(self._modules.checks.calls_in(file, node)):
+                    if not self._is_called(node.name) and any(self._modules.checks.calls_in(file, node)):
                         found[node.lineno] = f"{node.name} has a name that is not collected"
             for _, source, node in (test for test in empty if test.path == path):
                 if not any(node.lineno <= number <= (node.end_lineno or 0) for number in commented):
                     found[node.lineno] = f"{qualified_name(source, node)} calls no gradient checker"
             yield from (Absence(f"{self._project.name(path)}:{line}", found[line]) for line in sorted(found))
+
+    def _is_called(self, name: str) -> bool:
+        use = re.compile(rf"(?<!def )\b{re.escape(name)}\b".encode())
+        return any(use.search(path.read_bytes()) for path in self._project.users.files)
 
     def _calls_of(self, test: WrittenTest) -> list[ast.Call]:
         if test.node not in self._calls:
