@@ -244,6 +244,15 @@ def test_a_marker_that_cannot_narrow_stops_at_its_likely_slowest_case():
     assert not any(map(plan.needs, rest))
 
 
+def test_a_wrong_gradient_in_the_inventory_is_broken_unless_full_mode_passes():
+    def verdict(**measured):
+        rows = [replace(row("a/cpu/float64", **measured), id="a (full mode)")]
+        pin = marker(rows, axes=(), action="fast_mode", about=About.OTHER, review=True, hides="a")
+        return decisions([pin], rows, ci_devices=("cpu",))[0].verdict
+
+    assert (verdict(**SLOW), verdict()) == ("broken", "review")
+
+
 def test_shards_are_balanced_by_earlier_durations():
     seconds = dict.fromkeys(NAMES, 1.0) | {NAMES[3]: 7.0}
     assert shards.take([], NAMES, 1, 2, seconds)[0] == {NAMES[3]}

@@ -119,6 +119,8 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
         cases = in_ci[marker.key]
         if why := _ignored(marker, evidence):
             return Decision(marker, Verdict.IGNORED, why)
+        if marker.hides and fits.get(marker.hides + marker.lift.suffix) is not Fit.FITS:
+            return Decision(marker, Verdict.BROKEN, f"{marker.hides.rpartition('::')[2]}: passes on a wrong gradient")
         if marker.key in stopping:
             return _failed(marker, stopping[marker.key], evidence)
         slow = any(fits[case] is Fit.TOO_SLOW for case in cases)

@@ -12,7 +12,7 @@ from gradaudit.common.files import write_all
 from gradaudit.scan import output
 from gradaudit.scan.apply import apply_patch
 from gradaudit.scan.conclude import Conclusion
-from gradaudit.scan.records import Patch
+from gradaudit.scan.records import Patch, Verdict
 from gradaudit.scan.report import markdown, notes, summary
 from gradaudit.source import patch
 
@@ -57,4 +57,6 @@ class Finish:
                 applied = True
         finally:
             summary.show(conclusion, self.out, applied)
-        return int(bool(conclusion.failures) or (self.fail_on_stale and bool(stale)))
+        return int(
+            bool(conclusion.failures or conclusion.having(Verdict.BROKEN)) or (self.fail_on_stale and bool(stale))
+        )

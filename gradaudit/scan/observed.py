@@ -22,6 +22,10 @@ def observed(results: Results) -> Results:
     pins: dict[object, MarkerRow] = {m.key: m for m in markers if m.action == "fast_mode"}
     markers = [_as_it_acts(marker, today, pins) for marker in markers]
     markers += (marker for marker in _unmarked_fast_mode(today, pins) if marker.key not in pins)
+    wrong = {test.id for test in today.values() if any(site.failure for site in test.sites)}
+    for index, marker in enumerate(markers):
+        if marker.lift is Lift.FAST_MODE and not marker.calls:
+            markers[index] = replace(marker, hides=min(wrong.intersection(marker.covers), default=""))
     sites = by_place(site for test in today.values() for site in test.sites)
     return _with_lifted_cases(replace(results, sites=sites), markers)
 

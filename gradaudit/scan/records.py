@@ -108,6 +108,7 @@ class MarkerRow(Marker, frozen=True, kw_only=True):
     """A marker, with what the scan made of it."""
 
     in_scope: bool = True  # whether the filters select any of its cases
+    hides: str = ""  # a case of it that passes today, and in which the inventory found a wrong gradient
     verdict: Verdict = Verdict.UNPROVEN
     note: str = ""
 

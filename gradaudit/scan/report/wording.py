@@ -70,6 +70,8 @@ def _findings(results: Results) -> Iterator[str]:
         Weakness.NEVER_RAN: "did not run in every case",
     }
     parts = [f"{found[finding]:,} {phrase}" for finding, phrase in phrases.items() if found[finding]]
+    if wrong := sum(bool(site.failure) for site in sites):
+        parts.insert(0, f"{wrong:,} passing on a wrong gradient")
     if fast := sum(site.mode == "fast" for site in sites):
         parts.append(f"{fast:,} in fast mode")
     summary = ", ".join(parts) or "all run in full mode, and would catch a wrong gradient"
