@@ -47,6 +47,10 @@ def saved(folder, out="reports/gradaudit"):
     return json.loads((folder / out / "results.json").read_text())
 
 
+def notes(folder):
+    return {marker["subject"]: marker["note"] for marker in saved(folder)["markers"]}
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not condition():
