@@ -12,7 +12,7 @@ from gradaudit.common.words import count
 
 if TYPE_CHECKING:
     from gradaudit.check.audit.auditor import Onlooker
-    from gradaudit.check.intercept import Around, CheckCounts
+    from gradaudit.check.intercept import CheckCounts
     from gradaudit.targets.suite.site_log import SiteLog
 
 _SEEN: pytest.StashKey[tuple["CheckCounts", "Onlooker"]] = pytest.StashKey()
@@ -58,12 +58,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(lambda: logger.removeHandler(notices))
 
 
-def _routed(wanted: bool, around: "Around | None" = None) -> AbstractContextManager["CheckCounts | None"]:
+def _routed(wanted: bool) -> AbstractContextManager["CheckCounts | None"]:
     if not wanted:
         return nullcontext()
     from gradaudit.check.intercept import intercept
 
-    return intercept(ours=True, around=around)
+    return intercept(ours=True)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -80,12 +80,12 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
     is_exempt = item.nodeid.partition("[")[0] in item.config.getoption("gradaudit_except")
     if not (item.get_closest_marker("gradaudit") or (item.config.getoption("gradaudit") and not is_exempt)):
         return (yield)
+    from gradaudit.check.intercept import intercept
     from gradaudit.targets.suite.site_log import SiteLog
 
     site_log = item.config.stash[_SITE_LOG] = item.config.stash.get(_SITE_LOG, None) or SiteLog(item.config)
     onlooker = site_log.onlooker(item)
-    with _routed(True, onlooker) as counts:
-        assert counts
+    with intercept(ours=True, around=onlooker) as counts:
         item.stash[_SEEN] = counts, onlooker
         return (yield)
 

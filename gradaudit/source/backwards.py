@@ -11,14 +11,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from gradaudit.common.files import site_packages
-from gradaudit.source.parsed import Source, dotted, keyword
+from gradaudit.source.parsed import Function, Source, dotted, keyword, last_name
 from gradaudit.source.resolve import name_of
 from gradaudit.source.users import Users
 
 _MENTION = re.compile(rb"\b(?:backward|vjp|register_autograd)\b|Function\b")
 _TORCHS_BASE = re.compile(r"torch\.autograd\.(?:function\.)?\w*Function")
 _SIGNS_OF_A_ROOT = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
-_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Backward(Struct, frozen=True, order=True):
@@ -111,9 +110,9 @@ def _definitions(source: Source, file: str) -> Iterator[_Definition]:
     for node in ast.walk(source.tree):
         if isinstance(node, ast.ClassDef):
             yield _class(source, file, node)
-        elif isinstance(node, ast.Call) and dotted(node).rpartition(".")[2] == "register_autograd":
+        elif isinstance(node, ast.Call) and last_name(node) == "register_autograd":
             yield _registration(source, file, node)
-        elif isinstance(node, _FUNCTIONS):
+        elif isinstance(node, Function):
             bare = (mark for mark in node.decorator_list if isinstance(mark, ast.Attribute))
             yield from (_registration(source, file, mark) for mark in bare if mark.attr == "register_autograd")
 
@@ -126,7 +125,7 @@ def _class(source: Source, file: str, node: ast.ClassDef) -> _Definition:
         node.end_lineno or node.lineno,
         counts=method is not None and not _only_raises(method) and not _in_a_test(source, node),
         evident=on_torch or (_takes_context(method) and "torch" in source.text),
-        bases=tuple(dotted(base).rpartition(".")[2] for base in node.bases),
+        bases=tuple(last_name(base) for base in node.bases),
     )
 
 
@@ -141,7 +140,7 @@ def _registration(source: Source, file: str, node: ast.Call | ast.Attribute) -> 
         node.end_lineno or node.lineno,
         counts=not _in_a_test(source, node),
         shared=isinstance(node, ast.Call)
-        and any(isinstance(outer, _FUNCTIONS | ast.For) for outer in source.ancestors(node)),
+        and any(isinstance(outer, Function | ast.For) for outer in source.ancestors(node)),
     )
 
 
@@ -163,4 +162,4 @@ def _only_raises(method: ast.stmt) -> bool:
 
 
 def _in_a_test(source: Source, node: ast.expr | ast.stmt) -> bool:
-    return any(isinstance(outer, _FUNCTIONS) and outer.name.startswith("test") for outer in source.ancestors(node))
+    return any(isinstance(outer, Function) and outer.name.startswith("test") for outer in source.ancestors(node))

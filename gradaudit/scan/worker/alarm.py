@@ -1,11 +1,16 @@
 """Stops a run at its time limit."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from gradaudit.common import clock
 from gradaudit.common.records import Cause, Ending
 from gradaudit.targets.endings import OverTime
 from gradaudit.workers.serving import heartbeat
 
 _LONGEST_PAUSE = 60.0  # seconds
+
+Result = TypeVar("Result")
 
 
 class Alarm:
@@ -50,3 +55,18 @@ class Alarm:
             if self._rang_at is None:
                 self._rang_at = clock.now()
             raise OverTime
+
+
+def within(seconds: float, work: Callable[[], Result]) -> Result | None:
+    """Gives the result, or None if the work was stopped at the limit."""
+    alarm = Alarm()
+    try:
+        try:
+            alarm.set(seconds)
+            result = work()
+        finally:
+            alarm.armed = False
+    except OverTime:
+        result = None
+    clock.cancel_alarm()
+    return result
