@@ -32,5 +32,9 @@ def verdicts(results):
 
 
 def outcomes(results, engine="torch"):
-    measured = (case for case in results["cases"] if case["outcome"] != "not_run" and case["engine"] == engine)
-    return {case["op"]: case["outcome"] for case in measured}
+    """The outcome that all of an op's measured cases share. Workers end in any order, so none of them is the last."""
+    found = {}
+    for case in results["cases"]:
+        if case["outcome"] != "not_run" and case["engine"] == engine:
+            found.setdefault(case["op"], set()).add(case["outcome"])
+    return {op: " and ".join(sorted(ways)) for op, ways in found.items()}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.databases import outcomes, verdicts
+from tests.databases import verdicts
 from tests.helpers import git, gradaudit, project, saved
 
 TORCH_STYLE = """
@@ -63,7 +63,11 @@ def test_a_users_list_runs_as_torchs_ci_would_run_it(tmp_path):
         "tanh": "unproven",
         "hidden": "broken",
     }
-    assert outcomes(results)["hidden"] == "fail"  # not stopped while it builds the full Jacobian for its message
+    # A failed fast check is not stopped while it builds the full Jacobian for its message.
+    skipped = [
+        case for case in results["cases"] if case["id"] in ("grad-hidden-cpu-float64", "grad-hidden-cpu-float64-fast")
+    ]
+    assert {case["outcome"] for case in skipped} - {"not_run"} == {"fail"}
     assert len([case for case in results["cases"] if case["op"] == "sin" and case["outcome"] == "pass"]) == 7
 
     # A skip is measured in both jobs, once with CI's seed and twice with others.
