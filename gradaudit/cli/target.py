@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gradaudit.cli.options import Invocation
+from gradaudit.source.layout import is_in_a_project
 from gradaudit.targets.database.aliases import BUILT_IN
 from gradaudit.targets.kinds import kind_of, require_database
 from gradaudit.targets.records import TargetSpec
 
-_SIGNS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml", "conftest.py")
-_SIGNS_OF_A_SUITE = ("tests", "test", "test_*.py", "*_test.py")
-
 
 def target_spec(names: Sequence[str], invocation: Invocation, slow_marks: tuple[str, ...] = ()) -> TargetSpec:
     """With no name, takes the project's suite, or the built-in database where there is no project."""
-    name, *more = dict.fromkeys(names) or ["" if _is_in_a_project(Path.cwd()) else BUILT_IN]
+    name, *more = dict.fromkeys(names) or ["" if is_in_a_project(Path.cwd()) else BUILT_IN]
     spec = TargetSpec(name, str(Path.cwd()), invocation.pytest_args, slow_marks, tuple(more))
     kind_of(spec)
     return spec
@@ -24,8 +22,3 @@ def database_spec(name: str, invocation: Invocation) -> TargetSpec:
     spec = TargetSpec(name, str(Path.cwd()), invocation.pytest_args)
     require_database(spec)
     return spec
-
-
-def _is_in_a_project(cwd: Path) -> bool:
-    set_up = any((folder / name).is_file() for folder in (cwd, *cwd.parents) for name in _SIGNS_OF_A_PROJECT)
-    return set_up or any(any(cwd.glob(pattern)) for pattern in _SIGNS_OF_A_SUITE)

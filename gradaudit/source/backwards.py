@@ -11,13 +11,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from gradaudit.common.files import site_packages
+from gradaudit.source.layout import project_root as project_root
+from gradaudit.source.layout import python_files
 from gradaudit.source.parsed import Function, Source, dotted, keyword, last_name
 from gradaudit.source.resolve import name_of
-from gradaudit.source.users import Users
 
 _MENTION = re.compile(rb"\b(?:backward|vjp|register_autograd)\b|Function\b")
 _TORCHS_BASE = re.compile(r"torch\.autograd\.(?:function\.)?\w*Function")
-_SIGNS_OF_A_ROOT = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 
 
 class Backward(Struct, frozen=True, order=True):
@@ -36,13 +36,6 @@ class _Definition:
     evident: bool = True  # whether it is a backward whatever its bases are
     bases: tuple[str, ...] = ()
     shared: bool = False  # whether one call may register several ops
-
-
-def project_root(home: Path) -> Path:
-    """Finds the nearest folder that is a project or a repository. Failing that, takes the working folder."""
-    folders, cwd = [home, *home.parents], Path.cwd().resolve()
-    found = (folder for folder in folders if any((folder / sign).exists() for sign in _SIGNS_OF_A_ROOT))
-    return next(found, cwd if cwd in folders else home if home.is_dir() else home.parent)
 
 
 class Backwards:
@@ -83,7 +76,7 @@ class Backwards:
 
     @cached_property
     def _files(self) -> set[Path]:
-        return set(Users(self.root).files)
+        return set(python_files(self.root))
 
     def _own(self, file: str) -> Path | None:
         """Finds the project's file, also where an installed copy of it runs."""

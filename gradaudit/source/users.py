@@ -1,7 +1,6 @@
 """Who else might use a name: what an edit could reach beyond the files that were loaded."""
 
 import ast
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -9,13 +8,11 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from gradaudit.common.files import site_packages
-from gradaudit.source.parsed import Node, Source, dotted, module_name
+from gradaudit.source.layout import CONFIGURATION, python_files
+from gradaudit.source.parsed import Function, Node, Source, dotted, module_name
 
 _IMPORT = r"(?:from|import)\b(?:[^(\n]*\([^)]*\)|(?:.*\\\n)*.*)"
 _BORROWING = re.compile(rf"(?m)^[ \t]*(?:({_IMPORT})|class \w+(\([^)]*\)))")
-_NOT_THE_PROJECTS = ("build", "node_modules", "site-packages", "third_party")
-_SET_UP = ("pytest.ini", "pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "conftest.py", "Makefile")
 
 
 class Users:
@@ -30,9 +27,9 @@ class Users:
         taken = rf"\b{module}\s+import\s+(?:\*|(?:\([^)]*|.*)\b{re.escape(name)}\b)|\b{module}\.{re.escape(name)}\b"
         return any(re.search(taken.encode(), path.read_bytes()) for path in self.of(name, home))
 
-    def run_pytest(self) -> bool:
+    def mention_pytest(self) -> bool:
         """Whether anything in the project speaks of pytest."""
-        files = [*(self._root / name for name in _SET_UP), *self._root.glob("*requirements*.txt")]
+        files = [*(self._root / name for name in (*CONFIGURATION, "Makefile")), *self._root.glob("*requirements*.txt")]
         files += self._root.glob(".github/workflows/*")
         return "pytest" in self._borrowers or any(
             file.is_file() and (file.name == "conftest.py" or b"pytest" in file.read_bytes()) for file in files
@@ -46,15 +43,9 @@ class Users:
         files = [*self._borrowers.get(module, ()), *self._borrowers.get(name, ())]
         return (path for path in files if path != home and mention.search(path.read_bytes()))
 
-    @cached_property
-    def files(self) -> list[Path]:
-        found: list[Path] = []
-        for folder, folders, files in () if site_packages(self._root) else os.walk(self._root):
-            environment = "pyvenv.cfg" in files or "conda-meta" in folders
-            folders[:] = [] if environment else sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_PROJECTS)
-            paths = (Path(folder, file) for file in sorted(files) if file.endswith(".py"))
-            found += (path for path in paths if os.access(path, os.R_OK))
-        return found
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return python_files(self._root)
 
     @cached_property
     def _borrowers(self) -> dict[str, list[Path]]:
@@ -82,7 +73,7 @@ def _top(source: Source, node: Node) -> ast.AST:
 
 def _bound(statement: ast.AST) -> list[str]:
     """Lists the names that a statement defines or adds to."""
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if isinstance(statement, Function | ast.ClassDef):
         return [statement.name]
     if isinstance(statement, ast.Assign):
         return [node.id for target in statement.targets for node in ast.walk(target) if isinstance(node, ast.Name)]

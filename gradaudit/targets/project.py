@@ -7,26 +7,16 @@ from pathlib import Path
 from types import ModuleType
 
 from gradaudit.common.files import digest, is_compiled, site_packages
+from gradaudit.source.layout import patch_root
 from gradaudit.source.parsed import Source
 from gradaudit.source.users import Users
 from gradaudit.targets.imports import Overlay
 
 
-@cache
-def root_of(folder: Path, fallback: Path) -> Path:
-    """Finds where `git apply` would run: the folder of installed packages, or the repository's root."""
-    repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
-    if root := site_packages(folder) or repository:
-        return root
-    if folder.is_relative_to(fallback):
-        return fallback
-    return next(p for p in (folder, *folder.parents) if not (p / "__init__.py").exists())
-
-
 class Project:
     def __init__(self, home: Path, fallback: Path, overlay: Overlay) -> None:
         self._fallback, self.overlay = fallback, overlay
-        self.root = root_of(home, fallback)
+        self.root = patch_root(home, fallback)
         self.users = Users(self.root)
         self.owns = cache(self._owns)
         self._sources: dict[Path, Source] = {}
@@ -35,7 +25,7 @@ class Project:
         return path.is_relative_to(self.root) and site_packages(path) == site_packages(self.root)
 
     def name(self, path: Path) -> str:
-        return path.relative_to(self.root if self.owns(path) else root_of(path.parent, self._fallback)).as_posix()
+        return path.relative_to(self.root if self.owns(path) else patch_root(path.parent, self._fallback)).as_posix()
 
     def source(self, path: Path) -> Source:
         if path not in self._sources:

@@ -11,6 +11,7 @@ from typing import Any
 import gradaudit
 from gradaudit.common.errors import InputError, unknown
 from gradaudit.ops import opinfo
+from gradaudit.source.layout import import_root
 from gradaudit.targets.database.aliases import ALIASES
 from gradaudit.targets.database.base import Database
 from gradaudit.targets.database.opinfo_db import OpInfoDatabase
@@ -55,7 +56,7 @@ def _import(where: str, *, search_cwd: bool) -> ModuleType:
     if search_cwd:
         sys.path.insert(0, str(Path.cwd()))
     if file:  # imported under its package's name, so that relative imports work
-        top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+        top = import_root(file.parent)
         name = ".".join(file.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
         sys.path.insert(0, str(top))
     try:

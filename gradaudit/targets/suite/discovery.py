@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gradaudit.source.users import Users
+from gradaudit.source.layout import python_files
 
 _DEFINES_TESTS = re.compile(rb"(?m)^[ \t]*(?:(?:async )?def test|class Test)")
 _FOLDERS = re.compile(r"(?:\w+_)?tests?(?:_\w+)?|unittests?")
@@ -20,7 +20,7 @@ def is_test_file(config: pytest.Config, path: Path) -> bool:
 def adopt_test_files(config: pytest.Config, paths: Iterable[str]) -> None:
     """Where no file has a name that pytest collects, has it collect those that are named like tests and define some."""
     folders = [Path(path).resolve() for path in paths] or [Path.cwd()]
-    files = [file for folder in folders if folder.is_dir() for file in Users(folder).files]
+    files = [file for folder in folders if folder.is_dir() for file in python_files(folder)]
     if not any(is_test_file(config, file) for file in files):
         for file in files:
             named = "test" in file.stem.lower() or _FOLDERS.fullmatch(file.parent.name)

@@ -19,6 +19,8 @@ from gradaudit.targets.suite import edit
 from gradaudit.targets.suite.addopts import added_options, with_options
 from gradaudit.targets.suite.cases import case_id
 
+_NEEDS_PYTEST = "no patch, since its mark needs pytest and the project does not use that"
+
 
 @dataclass(frozen=True)
 class SuiteLoading:
@@ -35,7 +37,7 @@ class SuiteLoading:
 class _Suites(Kind):
     name = "suite"
     reporting = Reporting(
-        scope=("The verdicts cover the tests that pytest collected here, on {devices}, and no others."),
+        scope="The verdicts cover the tests that pytest collected here, on {devices}, and no others.",
         still_fast="{count:,} of those ask for fast mode; `pytest --gradaudit` checks them in full.",
         times_in_terminal=False,
         empty_passes=True,
@@ -102,7 +104,7 @@ class _Suites(Kind):
         return summarize([case.rpartition("::")[2] for case in cases])
 
     def switch_obstacle(self, users: Users) -> str:
-        return "" if users.run_pytest() else "no patch, since its mark needs pytest and the project does not use that"
+        return "" if users.mention_pytest() else _NEEDS_PYTEST
 
 
 SUITE = _Suites()

@@ -20,7 +20,8 @@ from msgspec import structs
 from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
-from gradaudit.source.backwards import Backward, Backwards, project_root
+from gradaudit.source.backwards import Backward, Backwards
+from gradaudit.source.layout import project_root
 from gradaudit.source.parsed import span
 from gradaudit.source.reasons import names_a_gpu
 from gradaudit.targets.endings import ending_of
