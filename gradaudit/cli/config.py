@@ -3,19 +3,14 @@
 `[tool.gradaudit.fuzz]` and the like hold for one command, and win.
 """
 
-import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import typer
 
 from gradaudit.common.errors import InputError, unknown
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _COMMAND_LINE_ONLY = ("apply", "files", "help")
 
@@ -27,8 +22,8 @@ def defaults(context: typer.Context) -> dict[str, dict[str, Any]]:
     if file is None:
         return {}
     try:
-        table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("gradaudit", {})
-    except (OSError, ValueError) as error:
+        table = msgspec.toml.decode(file.read_text("utf-8-sig")).get("tool", {}).get("gradaudit", {})
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise InputError(f"Cannot read {file}: {error}") from error
     commands = context.command.commands  # type: ignore[attr-defined]
     parameters = {

@@ -2,16 +2,12 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from configparser import ConfigParser, Error
 
-from gradaudit.source.patch import Change
+import msgspec
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from gradaudit.source.patch import Change
 
 
 def with_options(name: str, data: bytes, options: Sequence[str]) -> bytes:
@@ -33,7 +29,7 @@ def with_options(name: str, data: bytes, options: Sequence[str]) -> bytes:
     try:
         if _options(name, new) == [*options, *_options(name, data)]:
             return new
-    except (ValueError, Error) as error:
+    except (ValueError, Error, msgspec.DecodeError) as error:
         raise SyntaxError(name) from error
     raise SyntaxError(name)
 
@@ -50,11 +46,16 @@ def _section(name: str, text: str) -> str:
 
 
 def _setting(name: str, section: str, options: Sequence[str], newline: str) -> str:
-    empty = "" if not name.endswith(".toml") else f" [{newline}]" if len(options) > 1 else " []"
-    value = _extended(name, empty, options, newline).replace(", ]", "]")
-    return (
-        f'addopts = "{options[0]}"{newline}' if empty == " []" and "ini_" in section else f"addopts ={value}{newline}"
-    )
+    """Writes a new `addopts` line. Only in TOML is it a list, and there a single ini option is a string."""
+    if not name.endswith(".toml"):
+        empty = ""
+    elif len(options) > 1:
+        empty = f" [{newline}]"
+    elif "ini_" in section:
+        return f'addopts = "{options[0]}"{newline}'
+    else:
+        empty = " []"
+    return f"addopts ={_extended(name, empty, options, newline).replace(', ]', ']')}{newline}"
 
 
 def _extended(name: str, value: str, options: Sequence[str], newline: str) -> str:
@@ -76,7 +77,7 @@ def _extended(name: str, value: str, options: Sequence[str], newline: str) -> st
 def _options(name: str, data: bytes) -> list[str]:
     section = _section(name, text := data.decode("utf-8-sig", "replace"))
     if name.endswith(".toml"):
-        table = tomllib.loads(text)
+        table = msgspec.toml.decode(text)
         for key in section.split("."):
             table = table.get(key, {})
         value = table.get("addopts", "")
