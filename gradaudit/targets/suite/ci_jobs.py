@@ -3,7 +3,10 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from gradaudit.source.parsed import Function, Source, last_name
 from gradaudit.targets.records import Absence
@@ -25,28 +28,39 @@ _LOOK_UPS = ("getoption", "get", "getenv", "get_closest_marker", "iter_markers",
 _MATRIX_VALUE = re.compile(r"""(?i)mark\w*:.*\bnot\b""")
 
 
-def mark_expressions(root: Path) -> Iterator[tuple[str, str]]:
-    """Gives each place, and the expression that it passes to `-m`."""
-    for path in _files(root, *_CI, *_TASKS):
-        yield from ((place, choice) for place, options in _commands(root, path) if (choice := choice_in(options)))
+class Command(NamedTuple):
+    """A call of pytest in a file of jobs or of tasks."""
+
+    place: str
+    options: str
+    choice: str  # the expression that it passes to `-m`
+    in_ci: bool  # whether its file is one of CI's own
+    binding: bool  # whether the marks that it deselects count as left out
+
+
+@cache
+def commands(root: Path) -> tuple[Command, ...]:
+    """Finds the project's calls of pytest.
+
+    A file of tasks is binding only if it has no task that runs everything: a quick one beside that is for developers.
+    """
+    jobs = _files(root, _CI)
+    texts = {path: path.read_text("utf-8-sig", "replace") for path in sorted(jobs | _files(root, _TASKS))}
+    found = []
+    for path, text in texts.items():
+        calls = [(f"{path.relative_to(root)}:{line}", options, choice_in(options)) for line, options in _calls(text)]
+        is_job = path in jobs or (path.suffix == ".sh" and any(path.name in texts[job] for job in jobs))
+        binding = is_job or all(choice for _, _, choice in calls)
+        found += [Command(*call, in_ci=path in jobs, binding=binding) for call in calls]
+    return tuple(found)
 
 
 def left_out_by_commands(root: Path) -> dict[str, str]:
-    """Finds the marks that a command deselects, with its place.
-
-    A file of tasks counts only if it has no task that runs everything: a quick one beside that is for developers.
-    """
+    """Finds the marks that a command deselects, each with a place: the last in the first file that does."""
     found: dict[str, str] = {}
-    jobs = _files(root, *_CI)
-    scripts = " ".join(path.read_text("utf-8-sig", "replace") for path in jobs)
-    for path in _files(root, *_CI, *_TASKS):
-        commands = [(place, choice_in(options)) for place, options in _commands(root, path)]
-        is_job = path in jobs or (path.suffix == ".sh" and path.name in scripts)
-        if is_job or all(choice for _, choice in commands):
-            found = {name: place for place, choice in commands for name in negated(choice)} | found
-    selected = {
-        word for _, choice in mark_expressions(root) for word in set(re.findall(r"\w+", choice)) - negated(choice)
-    }
+    for _, of_a_file in groupby(commands(root), key=lambda command: command.place.rpartition(":")[0]):
+        found = {name: each.place for each in of_a_file if each.binding for name in negated(each.choice)} | found
+    selected = {word for each in commands(root) for word in set(re.findall(r"\w+", each.choice)) - negated(each.choice)}
     return {name: place for name, place in found.items() if not (name in selected and _SPLITS_JOBS.search(name))}
 
 
@@ -65,7 +79,7 @@ def negated(expression: str) -> set[str]:
             yield from walk(child, against != isinstance(node, ast.UnaryOp))
 
     try:
-        return set(walk(ast.parse(expression.strip(), mode="eval"), False))
+        return set(walk(ast.parse(expression.strip(), mode="eval"), against=False))
     except SyntaxError:  # as with a shell's variable
         return set(re.findall(r"\bnot\s+(\w+)", expression))
 
@@ -89,28 +103,26 @@ def left_out_by_conftest(source: Source) -> Iterator[tuple[str, int]]:
 
 def checks_left_out(root: Path) -> Iterator[Absence]:
     """Finds the jobs that leave gradient tests out by name, which no edit of a test could mend."""
-    for path in _files(root, *_CI):
-        for place, options in _commands(root, path):
-            if found := _BY_NAME.search(options):
-                yield Absence(place, f"this command leaves out {found[1] or found[2]}")
+    for command in commands(root):
+        if command.in_ci and (found := _BY_NAME.search(command.options)):
+            yield Absence(command.place, f"this command leaves out {found[1] or found[2]}")
 
 
-def _files(root: Path, *patterns: str) -> list[Path]:
-    return sorted({path for pattern in patterns for path in root.glob(pattern) if path.is_file()})
+def _files(root: Path, patterns: tuple[str, ...]) -> set[Path]:
+    return {path for pattern in patterns for path in root.glob(pattern) if path.is_file()}
 
 
-def _commands(root: Path, path: Path) -> Iterator[tuple[str, str]]:
-    """Gives the place of each pytest command, and its options."""
-    lines = [line.partition("#")[0] for line in path.read_text("utf-8-sig", "replace").splitlines()]
-    for index, line in enumerate(lines):
-        place = f"{path.relative_to(root)}:{index + 1}"
+def _calls(text: str) -> Iterator[tuple[int, str]]:
+    """Gives the line of each pytest command, and its options."""
+    lines = [line.partition("#")[0] for line in text.splitlines()]
+    for number, line in enumerate(lines, 1):
         if _MATRIX_VALUE.search(line):
-            yield from ((place, f"-m '{text}'") for text in re.findall(r"not [\w ()]+", line))
+            yield from ((number, f"-m '{choice}'") for choice in re.findall(r"not [\w ()]+", line))
         if not (found := _COMMAND.search(line)):
             continue
-        end = index + 1
+        end = number
         while end < len(lines) and (_GOES_ON.search(lines[end - 1]) or re.match(r"\s*-(?:-?\w)", lines[end])):
             end += 1
-        options = " ".join(part.rstrip("\\ ") for part in [line[found.end() :], *lines[index + 1 : end]])
+        options = " ".join(part.rstrip("\\ ") for part in [line[found.end() :], *lines[number:end]])
         if choice_in(options) or not _NO_RUN.search(line):
-            yield place, options
+            yield number, options

@@ -31,7 +31,7 @@ from gradaudit.targets.project import Project
 from gradaudit.targets.records import Case, Inventory, Lift, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.suite.capture import ForkedCapture
 from gradaudit.targets.suite.cases import case_id
-from gradaudit.targets.suite.ci_jobs import mark_expressions
+from gradaudit.targets.suite.ci_jobs import commands
 from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
 from gradaudit.targets.suite.inventory import Collected
@@ -258,8 +258,9 @@ class Suite:
         return {name: text for name, text in settings().items() if name[0] != "$" and name != "sys.path"}
 
     def jobs(self) -> dict[str, bool]:
-        found, items, config = mark_expressions(self.project.root), self._items.values(), self._session.config
-        return {f"{place} (-m {choice})": selects_any(choice, items, config) for place, choice in found}
+        items, config = self._items.values(), self._session.config
+        choosing = (each for each in commands(self.project.root) if each.choice)
+        return {f"{each.place} (-m {each.choice})": selects_any(each.choice, items, config) for each in choosing}
 
     def _is_held(self, item: pytest.Item) -> bool:
         """Whether a marker holds it back that CI may act on, though pytest here would not."""
