@@ -1,4 +1,4 @@
-"""Counts and lists, as sentences have them."""
+"""Counts, lists and lines, as sentences have them."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,10 @@ def summarize(names: Sequence[str], most: int = 2) -> str:
     if len(names) <= most + 1:
         return ", ".join(names)
     return f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
 
 
 def count(number: int, noun: str) -> str:

@@ -9,6 +9,7 @@ import psutil
 
 from gradaudit.common import clock
 from gradaudit.common.records import Outcome
+from gradaudit.common.words import last_line
 from gradaudit.targets.interface import Target
 from gradaudit.targets.records import Rehearsed
 from gradaudit.workers import serving
@@ -158,7 +159,7 @@ class Rehearsal:
         except WorkerLost as lost:
             return lost.message
         except RuntimeError as error:  # such as `pytest.exit` in a test
-            return str(error).strip().rpartition("\n")[2]
+            return last_line(str(error))
         self._libraries.update(dict.fromkeys(libraries))
         ended = [case for case, ending in rehearsed.endings.items() if ending.outcome is not Outcome.TIMEOUT]
         self._ended += ended

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from gradaudit.common.records import Outcome
+from gradaudit.common.words import last_line
 from gradaudit.scan.measure import GRACE
 from gradaudit.targets.interface import Target
 from gradaudit.targets.records import Watched
@@ -85,7 +86,7 @@ class _Watcher:
         except WorkerLost as lost:
             return replace(test, outcome=lost.outcome, message=lost.message, sites=())
         except RuntimeError as error:  # such as `pytest.exit` in a test
-            return replace(test, outcome=Outcome.ERROR, message=str(error).strip().rpartition("\n")[2], sites=())
+            return replace(test, outcome=Outcome.ERROR, message=last_line(str(error)), sites=())
         self._slot.pool.learn(batch.loading, self._slot.gpu, libraries)
         self.sources |= sources
         return seen

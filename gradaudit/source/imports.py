@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable
 
-from gradaudit.source.parsed import Source
+from gradaudit.source.parsed import Function, Source
 from gradaudit.source.removal import remove
 from gradaudit.source.resolve import name_of
 
@@ -77,5 +77,5 @@ def _is_inert(source: Source, node: ast.AST) -> bool:
     called = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
     if any(name_of(source, callee).partition(".")[0] not in _INERT for callee in called):
         return False
-    runs_later = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+    runs_later = isinstance(node, Function | ast.Lambda)
     return runs_later or all(_is_inert(source, child) for child in ast.iter_child_nodes(node))

@@ -1,4 +1,4 @@
-"""Takes nodes out of a source file, with their commas, their comments and the imports that only they used."""
+"""Takes nodes out of a source file, with their commas and their comments."""
 
 import ast
 import re
@@ -42,7 +42,9 @@ def remove(source: Source, nodes: Collection[Node], keep_comments: Collection[No
         if isinstance(parent, ast.Expr | ast.keyword | ast.Assign) or _emptied(source, parent, doomed[parent]):
             pending.append(parent)  # type: ignore[arg-type]
     gone = set(pending)
-    edits = [_comment(source, node) for node in nodes if not isinstance(node, ast.alias) and node not in keep_comments]
+    edits = [
+        own_comment(source, node) for node in nodes if not isinstance(node, ast.alias) and node not in keep_comments
+    ]
     for parent, children in doomed.items():
         if parent in gone or not gone.isdisjoint(source.ancestors(parent)):
             continue
@@ -66,7 +68,8 @@ def _emptied(source: Source, parent: ast.AST, children: list[Node]) -> bool:
     return False
 
 
-def _comment(source: Source, node: Node) -> Edit:
+def own_comment(source: Source, node: Node) -> Edit:
+    """Deletes the comment above a node, unless it shares that with others or says more than why it is there."""
     return reason_comment(source, source.comment_owner(node))
 
 
@@ -159,6 +162,6 @@ def _tail(source: Source, kept: Node, last: Sequence[Node]) -> tuple[int, int] |
     if not last or _whole_lines(source, last[-1], comma_after(source, last[-1]) or source.end(last[-1])):
         return None
     start = (comma_after(source, kept) or source.start(last[0])) - 1
-    own = _comment(source, last[0])
+    own = own_comment(source, last[0])
     foreign_comment = "#" in source.text[start : own.start if own.start < own.end else source.start(last[0])]
     return None if foreign_comment else (start, source.end(last[-1]))

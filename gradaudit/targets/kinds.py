@@ -18,7 +18,7 @@ KINDS: dict[str, Kind] = {kind.name: kind for kind in (OUR_OPINFOS, TORCH_OPINFO
 def kind_of(spec: TargetSpec) -> Kind:
     """Finds the kind that can load the target, and refuses a target that none can."""
     kinds = [_kind_of_name(replace(spec, name=name, more=())) for name in (spec.name, *spec.more)]
-    if spec.more and any(kind is not SUITE for kind in kinds):
+    if spec.more and any(kind.has_ops for kind in kinds):
         raise InputError("Several targets must all be paths of a pytest suite. Scan an op database by itself.")
     return kinds[0]
 

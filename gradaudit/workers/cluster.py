@@ -12,6 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gradaudit.common.errors import InputError
+from gradaudit.common.words import last_line
 from gradaudit.workers.pool import Pool
 from gradaudit.workers.slots import Job, LocalSlot, Result, Slot, SlotLost
 
@@ -99,6 +100,6 @@ def _start(places: list[tuple[str, str]]) -> list[_RaySlot]:
     try:
         ray.get(ready)
     except RayError as error:
-        cause = str(error).strip().rpartition("\n")[2]
+        cause = last_line(str(error))
         raise InputError(f"A Ray worker could not start. Is gradaudit installed on every node? {cause}") from None
     return [starting[reference] for reference in ready]

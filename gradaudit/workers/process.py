@@ -22,6 +22,7 @@ import psutil
 from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Outcome
+from gradaudit.common.words import last_line
 from gradaudit.workers import janitor, serving
 from gradaudit.workers.janitor import kill_tree
 from gradaudit.workers.launch import python_command
@@ -230,9 +231,9 @@ class Worker(Generic[Loaded]):
             return WorkerLost(Outcome.OUT_OF_MEMORY, "killed by the system, most likely for lack of memory")
         how = signal.strsignal(-status) if status < 0 else f"The process exited with status {status}"
         frame = re.search(r'most recent call first\):\n\s*File "(?:.*/)?(.*)", (line .*)', output)
-        last_line = output.strip().rpartition("\n")[2][:300]
-        message = f"{how} at {frame[1]}, {frame[2]}" if frame else f"{how}. {last_line}".strip()
-        return WorkerLost(Outcome.CRASH, message, device_assert=not frame and "device-side assert" in last_line)
+        last_words = last_line(output)[:300]
+        message = f"{how} at {frame[1]}, {frame[2]}" if frame else f"{how}. {last_words}".strip()
+        return WorkerLost(Outcome.CRASH, message, device_assert=not frame and "device-side assert" in last_words)
 
 
 def _own_memory(processes: list[psutil.Process]) -> int:

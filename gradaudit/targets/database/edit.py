@@ -113,7 +113,7 @@ def occurrences(sources: Mapping[str, Source], file: str, node: Node) -> dict[st
             uses += [use for use in home.uses.get(name, ()) if home.parents[use] is not definition]
         for other in source.parents:
             if isinstance(other, ast.Attribute) and other.attr == name:
-                if dotted(other.value).rpartition(".")[2] == module:
+                if last_name(other.value) == module:
                     uses.append(other)
             elif isinstance(other, ast.ImportFrom) and (other.module or module).rpartition(".")[2] == module:
                 for alias in other.names:

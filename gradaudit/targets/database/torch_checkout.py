@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from gradaudit.source.parsed import dotted, keyword
+from gradaudit.source.parsed import dotted, keyword, last_name
 
 _MOVED_IN = "2.14.0.dev0"
 _FILES = ("test/test_ops_gradients.py", "test/test_ops_fwd_gradients.py")
@@ -65,4 +65,4 @@ def _text(node: ast.expr) -> str | None:
 
 
 def _dtype(node: ast.expr) -> object:
-    return getattr(torch, dotted(node).rpartition(".")[2], None)
+    return getattr(torch, last_name(node), None)

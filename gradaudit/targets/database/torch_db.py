@@ -18,7 +18,7 @@ from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.ops.checking import Unchecked, check_low_precision
 from gradaudit.ops.checks import CHECKS, TORCH_TESTS
 from gradaudit.ops.dtypes import DEVICES, DOUBLE_DTYPES, LOW_DTYPES
-from gradaudit.source.parsed import dotted, keyword
+from gradaudit.source.parsed import keyword, last_name
 from gradaudit.source.reasons import About
 from gradaudit.targets.database import torch_fields
 from gradaudit.targets.database import torch_internals as internals
@@ -105,7 +105,7 @@ class TorchDatabase(Database):
         lists = [item.value for item in call.keywords if item.arg in ("decorators", "skips")] if call else []
         elements = (element for value in lists for element in getattr(value, "elts", ()))
         names = ("slowTest",) if slow else ("skip", "skipIf", "skipUnless", "expectedFailure")
-        return path, next((e for e in elements if dotted(e).rpartition(".")[2] in names), None)
+        return path, next((e for e in elements if last_name(e) in names), None)
 
     def cases(self, op: Any, dtypes: tuple[str, ...]) -> Iterator[Case]:
         name = self.name(op)

@@ -9,14 +9,14 @@ from itertools import chain
 
 from gradaudit.source.parsed import Edit, Function, Node, Source, keyword, span
 from gradaudit.source.reasons import About, classify
-from gradaudit.source.removal import append_arguments, members, reason_comment, remove
+from gradaudit.source.removal import append_arguments, members, own_comment, reason_comment, remove
 from gradaudit.source.resolve import name_of
 from gradaudit.source.rewrite import Sources
 from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import Marker
 from gradaudit.targets.suite.edit_guards import opened, time_comment
 from gradaudit.targets.suite.find_guards import flag_of, is_exit
-from gradaudit.targets.suite.marker import PIN, function_of, param_of, scope_of, shares_line, statement_of
+from gradaudit.targets.suite.marker import PIN, first_line, function_of, param_of, scope_of, shares_line, statement_of
 from gradaudit.targets.suite.parameters import add_marks, parameter_lists, unwrap
 
 CALL = "call"
@@ -36,9 +36,8 @@ def edits(sources: Sources, orders: Iterable[Order], routing: Routing) -> dict[s
         if marker.calls:
             calls, is_fast = marker.calls_to_edit(held.get(CALL, ()))
             for call in calls:
-                editor_of(call.file).set(
-                    sources[call.file].by_span[call.span], _parameter(editor.source, node), is_fast
-                )
+                caller = editor_of(call.file)
+                caller.pass_argument(caller.source.by_span[call.span], _parameter(editor.source, node), is_fast)
             if is_fast:
                 editor.remove(node, marker)
         elif action == "switch":
@@ -109,14 +108,14 @@ class Editor:
             self._replace(node, "False")
             return
         if (param := param_of(self.source, node)) and classify(self.source.comments(param)) is About.TIME:
-            self._edits += [reason_comment(self.source, self.source.comment_owner(param)), *self._comment_after(param)]
+            self._edits += [own_comment(self.source, param), *self._comment_after(param)]
         if isinstance(node, ast.keyword):
             statement = statement_of(self.source, node)
             self._edits.append(reason_comment(self.source, statement.lineno))
             self._edits += [*self._comment_after(statement, start=True), *self._comment_after(statement)]
             if not _calls_torch_directly(self.source, node):
                 self._replace(node.value, "False")
-                self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))
+                self._edits.append(own_comment(self.source, node))
                 return
         self._gone.append(node)
 
@@ -127,7 +126,7 @@ class Editor:
         mark = self.source.code(node)
         self._gone.append(node)
         if axis == METHOD:
-            comment = reason_comment(self.source, self.source.comment_owner(node))
+            comment = own_comment(self.source, node)
             lines = textwrap.dedent(self.source.text[comment.start : comment.end]).splitlines()
             named = dict(functions(scope))
             mark += "".join(self.source.text[edit.start : edit.end] for edit in self._comment_after(node))
@@ -144,7 +143,7 @@ class Editor:
                 element = parameter_lists(self.source, scope)[names][int(value)]
                 self._on_params.setdefault((element, "," in names), []).append(mark)
 
-    def set(self, call: Node, parameter: str, value: bool) -> None:
+    def pass_argument(self, call: Node, parameter: str, value: bool) -> None:
         assert isinstance(call, ast.Call)
         if rest := keyword(call, None):  # which may hold the parameter too
             self._replace(rest.value, f'{{"{parameter}": {value}, **{self.source.code(rest.value)}}}')
@@ -155,7 +154,7 @@ class Editor:
 
     def route(self, line: int) -> None:
         function = next(node for node in self.source.parents if isinstance(node, Function) and node.lineno == line)
-        self._decorate(function, f"{self._pytest()}.mark.gradaudit", [])
+        self._decorate(function, f"{self._pytest()}.mark.gradaudit")
 
     def switch(self, node: Node, marker: Marker) -> None:
         mark = f"{self._pytest()}.mark.gradaudit"
@@ -163,12 +162,12 @@ class Editor:
         if isinstance(node, ast.keyword | ast.stmt) or isinstance(parent, ast.Expr):
             if function := function_of(self.source, node):
                 self.remove(node, marker)
-                self._decorate(function, mark, [])
+                self._decorate(function, mark)
             else:
                 self._replace(node, f"pytestmark = {mark}")
         else:
             self._replace(node, mark)
-            self._edits.append(reason_comment(self.source, self.source.comment_owner(node)))
+            self._edits.append(own_comment(self.source, node))
             self._edits += self._comment_after(node)
 
     def _replace(self, node: Node, code: str) -> None:
@@ -181,7 +180,7 @@ class Editor:
         about_time = classify(source.comment_after(offset)) is About.TIME
         return [source.trailing_comment(offset)] if about_time and not shares_line(source, line) else []
 
-    def _decorate(self, function: Function, mark: str, comment: list[str]) -> None:
+    def _decorate(self, function: Function, mark: str, comment: Iterable[str] = ()) -> None:
         if any(self.source.code(d) == mark.partition("#")[0].strip() for d in function.decorator_list):
             return
         # pytest's marks go directly on the function, under any wrapper, and away from others' comments.
@@ -201,7 +200,7 @@ class Editor:
             s for s in body if isinstance(s, ast.Import | ast.ImportFrom) and getattr(s, "module", "") != "__future__"
         ]
         first = imports[0] if imports else next(s for s in body if not isinstance(s, ast.Expr | ast.ImportFrom))
-        line = min([first.lineno, *(d.lineno for d in getattr(first, "decorator_list", ()))])
+        line = first_line(first)
         start = self.source.starts[line - 1]
         self._edits.append(Edit(start, start, f"import pytest{self.source.newline(line)}"))
         return "pytest"

@@ -8,7 +8,7 @@ from typing import Literal
 
 from gradaudit.source import reasons
 from gradaudit.source.branches import branch_of
-from gradaudit.source.parsed import Function, Source, dotted, elements, keyword
+from gradaudit.source.parsed import Function, Source, dotted, elements, keyword, last_name
 from gradaudit.source.reasons import About
 from gradaudit.source.removal import is_pytestmark
 from gradaudit.source.resolve import Resolver
@@ -21,6 +21,7 @@ from gradaudit.targets.suite.marker import (
     Conventions,
     Scope,
     SuiteMarker,
+    first_line,
     param_of,
     runs_code,
     scope_of,
@@ -62,7 +63,7 @@ class Finder:
 
     def _holds_marks(self, node: ast.keyword) -> bool:
         call = self.source.parents[node]
-        return node.arg == "marks" or (node.arg == "decorators" and dotted(call).rpartition(".")[2] == "subtest")
+        return node.arg == "marks" or (node.arg == "decorators" and last_name(call) == "subtest")
 
     def _decorator(self, node: ast.expr, form: Form, scope: Scope) -> SuiteMarker | None:
         name, home, call, definition = self.resolver.meaning(self.source, node)
@@ -78,14 +79,14 @@ class Finder:
         text = self.resolver.text(home, given.value if given else next(iter(args[takes_condition:]), None))
         defined = home.comments(call) if call and call is not node else ""
         reason = reasons.join(text or "", self.source.comments(param_of(self.source, node) or node), defined)
-        found = SuiteMarker(node, form, scope, name, reason or name, About.OTHER)
+        found = SuiteMarker(node=node, form=form, scope=scope, name=name, reason=reason or name, about=About.OTHER)
         if not (skips or conditional):
             body = definition[0].code(definition[1]) if definition else ""  # a project's decorator may do more
             does_more = MACHINE.search(body) or reasons.fault_in(body)
             return self._mark(found, reason, is_plain=text is not None and not does_more)
         named_slow, unclear = self._condition(home, args[0] if args else None, text) if conditional else (False, False)
         shared = shares_line(self.source, node.lineno) and not (named_slow or reasons.mentions_time(text or defined))
-        about = _about(reason, named_slow, text is None or unclear or shared)
+        about = _about(reason, named_slow=named_slow, doubtful=text is None or unclear or shared)
         if conditional and about is About.OTHER:
             return None
         in_branch = branch_of(self.source, node) or (call and branch_of(home, call))
@@ -152,7 +153,7 @@ class Finder:
         node = gate or (statement if isinstance(statement, ast.Raise) else call)
         reason = reasons.join(text or "", self.source.comments(node))
         named_slow, doubtful = self._condition(self.source, gate.test, text) if gate else (False, False)
-        about = _about(reason, named_slow, doubtful or text is None)
+        about = _about(reason, named_slow=named_slow, doubtful=doubtful or text is None)
         if gate and about is About.OTHER:
             return None
         is_opening = isinstance(scope, ast.Module) or (gate or statement) in scope.body[: 1 + bool(_docstring(scope))]
@@ -161,12 +162,12 @@ class Finder:
         # A test's own `if` on its parameters is seen at work in each case.
         unclear = gate and doubtful and (isinstance(scope, ast.Module) or MACHINE.search(self.source.code(gate.test)))
         return SuiteMarker(
-            node,
-            "module" if isinstance(scope, ast.Module) else "body",
-            scope,
-            name,
-            reason,
-            about,
+            node=node,
+            form="module" if isinstance(scope, ast.Module) else "body",
+            scope=scope,
+            name=name,
+            reason=reason,
+            about=about,
             always=not gate and not branch_of(self.source, node),
             in_test=isinstance(scope, ast.Module) or self.conventions.is_test(self.source, scope),
             review=about is not About.TIME and text is not None and reasons.may_be_time(reason),
@@ -197,7 +198,7 @@ def _words_around(source: Source, found: SuiteMarker) -> Iterator[str]:
     own = getattr(found.node, "test", found.node)
     yield from (dotted(node).replace("_", " ") for node in ast.walk(own) if isinstance(node, ast.Name))
     if not isinstance(scope := found.scope, ast.Module):
-        top = source.comment_lines(min(node.lineno for node in (scope, *scope.decorator_list))).start
+        top = source.comment_lines(first_line(scope)).start
         yield from (line.partition("#")[2] for line in source.lines[top - 1 : scope.end_lineno])
 
 
@@ -205,6 +206,6 @@ def _docstring(scope: Scope) -> str:
     return ast.get_docstring(scope) or ""
 
 
-def _about(reason: str, named_slow: bool, doubtful: bool) -> About:
+def _about(reason: str, *, named_slow: bool, doubtful: bool) -> About:
     about = reasons.classify(reason, named_slow=named_slow)
     return About.MIXED if about is About.TIME and (doubtful or re.search("(?i)cuda|gpu", reason)) else about

@@ -14,7 +14,9 @@ from gradaudit.targets.suite.marker import (
     RUNS_CODE,
     Conventions,
     SuiteMarker,
+    draws_examples,
     function_of,
+    is_condition,
     is_local,
     runs_code,
     scope_of,
@@ -31,12 +33,12 @@ def guards(source: Source, checks: CheckFinder, conventions: Conventions) -> Ite
                 reason = _reason(source, node)
                 about = reasons.classify(reason)
                 yield SuiteMarker(
-                    node,
-                    "guard",
-                    function,
-                    "guard",
-                    reason,
-                    about,
+                    node=node,
+                    form="guard",
+                    scope=function,
+                    name="guard",
+                    reason=reason,
+                    about=about,
                     in_test=conventions.is_test(source, function),
                     review=about is not About.TIME and not reasons.names_a_cause(reason),
                     obstacle=_obstacle(source, function, node),
@@ -104,17 +106,13 @@ def _obstacle(source: Source, function: Function, node: ast.If | ast.Return) -> 
         return RUNS_CODE
     names = {part.id for part in parts if isinstance(part, ast.Name)}
     assignments = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
-    flags = [each.value for each in assignments if dotted(each.targets[0]) in names and _is_a_test(each.value)]
+    flags = [each.value for each in assignments if dotted(each.targets[0]) in names and is_condition(each.value)]
     constants = (Resolver().meaning(source, part).value for part in parts if isinstance(part, ast.Name))
     if any(MACHINE.search(source.code(each)) for each in (*conditions, *flags, *filter(None, constants))):
         return "its condition depends on the machine"
     operands = (operand for part in parts if isinstance(part, ast.BoolOp) for operand in part.values)
     if not all(is_local(function, operand) or _OPTION.search(source.code(operand)) for operand in operands):
         return "a part of its condition may hold on another machine"
-    if any(last_name(decorator) == "given" for decorator in function.decorator_list):
+    if draws_examples(function):
         return "its test draws other examples in each run"
     return ""
-
-
-def _is_a_test(value: ast.expr) -> bool:
-    return isinstance(value, ast.BoolOp | ast.Compare | ast.UnaryOp)

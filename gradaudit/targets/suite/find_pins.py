@@ -53,12 +53,12 @@ def _pin(
     if about is About.TIME and not is_plain:
         about = About.MIXED  # the comment may not hold for all that share it
     yield SuiteMarker(
-        node,
-        "pin",
-        function or scope_of(source, node),
-        parameter or PIN,
-        reason,
-        about,
+        node=node,
+        form="pin",
+        scope=function or scope_of(source, node),
+        name=parameter or PIN,
+        reason=reason,
+        about=about,
         in_test=in_test,
         review=about is not About.TIME,
         is_default=bool(parameter) and not in_test and scope_of(source, node) is function,

@@ -8,15 +8,12 @@ import pytest
 
 from gradaudit.common import clock
 from gradaudit.targets.interface import Meter
-from gradaudit.targets.suite.lift import TAG, Observer
+from gradaudit.targets.suite.items import TAG, parameters
+from gradaudit.targets.suite.lift import Observer
 from gradaudit.targets.suite.process_state import describe
 from gradaudit.targets.suite.pytest_internals import fixture_inputs, uses_fixture
 
 _INERT_MARKS = {"parametrize", "usefixtures", "filterwarnings", "skipif", "xfail", "timeout", TAG}
-
-
-def _parameters(item: pytest.Item) -> dict[str, object]:
-    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
 
 
 def _own_marks(item: pytest.Item) -> set[str]:
@@ -69,7 +66,7 @@ class SharedFixtures:
         if not uses_fixture(item, definition) or request.node not in item.listchain():
             return False
         assert self.timed
-        ours, theirs = _parameters(self.timed), _parameters(item)
+        ours, theirs = parameters(self.timed), parameters(item)
         same_value = all(ours.get(name) is theirs.get(name) for name in fixture_inputs(item, definition))
         # A hook or a CI job may leave a test out by a mark of the project's own.
         return same_value and _own_marks(item) <= _own_marks(self.timed)

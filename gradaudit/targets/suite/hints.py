@@ -11,14 +11,14 @@ from gradaudit.common.errors import InputError
 from gradaudit.common.words import count
 from gradaudit.ops.opinfo import OpInfo
 from gradaudit.targets.records import Hint
+from gradaudit.targets.suite.items import parameters
 from gradaudit.targets.suite.marker import MARK, PIN
-from gradaudit.targets.suite.scopes import tags
 from gradaudit.targets.suite.sources import SuiteSources
 
 
 def hints(sources: SuiteSources, tests: Collection[pytest.Item]) -> Iterator[Hint]:
     """Suggests other scans. `tests` are those that check gradients."""
-    markers = [[sources.markers[number][1] for number in tags(test)] for test in tests]
+    markers = [sources.markers_on(test).values() for test in tests]
     inert = Counter(name for found in markers for name in {m.name.removeprefix(MARK) for m in found if m.inert})
     for name, number in sorted(inert.items()):
         sentence = f"Nothing here leaves out the mark {name}, on {count(number, 'gradient test')}. If your CI does:"
@@ -36,7 +36,7 @@ def require_marks(sources: SuiteSources, names: Collection[str]) -> None:
 
 
 def _database(test: pytest.Item) -> str | None:
-    op = test.callspec.params.get("op") if hasattr(test, "callspec") else None
+    op = parameters(test).get("op")
     for name, value in vars(test.module).items() if isinstance(op, OpInfo) else ():  # type: ignore[attr-defined]
         if isinstance(value, list | tuple) and value and value[0] is op:
             return f"{Path(os.path.relpath(test.path)).as_posix()}:{name}"

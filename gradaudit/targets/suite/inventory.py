@@ -15,8 +15,9 @@ from gradaudit.source.backwards import Backward
 from gradaudit.targets.records import Case, Inventory, TargetSpec, Watched
 from gradaudit.targets.suite.ci_jobs import checks_left_out
 from gradaudit.targets.suite.hints import hints, require_marks
+from gradaudit.targets.suite.items import parameters, without_parameters
 from gradaudit.targets.suite.kind import SUITE
-from gradaudit.targets.suite.scopes import MarkerScopes, tags
+from gradaudit.targets.suite.scopes import MarkerScopes
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.workers.hardware import torch_release
@@ -69,18 +70,17 @@ class Collected:
         )
 
     def _case(self, case: str, item: pytest.Item) -> Case:
-        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        values = parameters(item).values()
         numbers = [n for value in values for n in (value if isinstance(value, tuple | list) else [value])]
         weight = sum(math.log(n) for n in numbers if type(n) is int and n > 0)
         return Case(id=case, op=item.nodeid, check="", device=self.device, dtype="", mode="", weight=weight)
 
     def _unwatched(self, case: str, item: pytest.Item) -> Watched:
         test, runs = self.sites.definition(item), item in self.selected and item not in self.held
-        markers = [self.sources.markers[number][1] for number in tags(item)]
-        is_accounted_for = runs or any(marker.always or (marker.lift and not marker.is_gated) for marker in markers)
+        is_accounted_for = runs or any(marker.surely_holds for marker in self.sources.markers_on(item).values())
         return Watched(
             id=case,
-            name=item.nodeid.partition("[")[0],
+            name=without_parameters(item),
             device=self.device,
             file=self.sources.project.name(test.path) if test else "",
             line=test.node.lineno if test else 0,

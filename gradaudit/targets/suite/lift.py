@@ -17,9 +17,9 @@ from gradaudit.common import clock
 from gradaudit.source.parsed import Function, Node, Source, Span, span
 from gradaudit.targets.records import Lift
 from gradaudit.targets.suite.find_guards import is_exit
+from gradaudit.targets.suite.items import TAG
 from gradaudit.targets.suite.marker import SuiteMarker
 
-TAG = "gradaudit_marker"
 OBSERVER = "_@gradaudit"  # the name by which tagged code knows its `Observer`; no source can spell it
 
 
@@ -134,7 +134,7 @@ class _Tagger(ast.NodeTransformer):
         if isinstance(node, Node) and (hit := self.at.get((type(node), span(node)))):
             self.generic_visit(node)
             return self._marker(node, *hit)
-        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        if not isinstance(node, Function):
             return self.generic_visit(node)
         self.depth += 1
         self.generic_visit(node)

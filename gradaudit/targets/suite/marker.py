@@ -30,7 +30,7 @@ _ASKS = re.compile(
 RUNS_CODE = "its condition runs code, which would go with it"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SuiteMarker:
     """A marker before it is known which tests it holds."""
 
@@ -66,6 +66,11 @@ class SuiteMarker:
         return not self.skips or (self.form == "body" and isinstance(self.node, ast.If))
 
     @property
+    def surely_holds(self) -> bool:
+        """Whether its tests are known to be held back without a run."""
+        return self.always or (self.lift is not None and not self.is_gated)
+
+    @property
     def lift(self) -> Lift | None:
         """Gives the level at which a scan lifts it, if any."""
         liftable = (self.about is About.TIME or self.review) and not self.inert and (self.in_test or not self.skips)
@@ -83,7 +88,7 @@ class Conventions:
     switched: Callable[[str], bool]  # whether this command line, a conftest or a plugin's option may go by a mark
 
     def is_test(self, source: Source, function: Function | None) -> bool:
-        if function is None or any("fixture" in dotted(decorator) for decorator in function.decorator_list):
+        if function is None or is_fixture(function):
             return False
         return self.test_names(function.name) and not function_of(source, function)
 
@@ -95,6 +100,19 @@ def scope_of(source: Source, node: ast.AST) -> Scope:
 def function_of(source: Source, node: ast.AST) -> Function | None:
     """Finds the outermost function around a node."""
     return next((p for p in reversed(list(source.ancestors(node))) if isinstance(p, Function)), None)
+
+
+def is_fixture(scope: Scope) -> bool:
+    return any("fixture" in dotted(decorator) for decorator in getattr(scope, "decorator_list", ()))
+
+
+def draws_examples(function: Function) -> bool:
+    """Whether it is a Hypothesis test."""
+    return any(last_name(decorator) == "given" for decorator in function.decorator_list)
+
+
+def is_condition(value: ast.expr) -> bool:
+    return isinstance(value, ast.BoolOp | ast.Compare | ast.UnaryOp)
 
 
 def runs_code(condition: ast.expr) -> bool:
@@ -111,9 +129,9 @@ def is_local(function: Function | None, value: ast.expr) -> bool:
     return any(isinstance(node, ast.Name) and node.id in bound for node in ast.walk(value))
 
 
-def first_line(function: Function) -> int:
-    """Gives the line that its code object starts at."""
-    return min(node.lineno for node in (function, *function.decorator_list))
+def first_line(statement: ast.stmt) -> int:
+    """Gives the line of its first decorator, if it has any. A function's code object starts there."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
 
 
 def qualified_name(source: Source, scope: ast.AST) -> str:

@@ -14,10 +14,11 @@ from types import ModuleType
 import pytest
 
 from gradaudit.source.branches import branch_of, branches_using
-from gradaudit.source.parsed import Function, Node, Source, dotted
+from gradaudit.source.parsed import Function, Node, Source
 from gradaudit.source.removal import removable
 from gradaudit.source.users import exports
-from gradaudit.targets.suite.marker import SuiteMarker, function_of, qualified_name
+from gradaudit.targets.suite.items import without_parameters
+from gradaudit.targets.suite.marker import SuiteMarker, function_of, is_fixture, qualified_name
 from gradaudit.targets.suite.sources import SuiteSources
 
 
@@ -52,8 +53,7 @@ class Obstacles:
         return ""
 
     def _unseen_user(self, path: Path, marker: SuiteMarker, carriers: list[tuple[str, Path]]) -> str | None:
-        is_fixture = any("fixture" in dotted(each) for each in getattr(marker.scope, "decorator_list", ()))
-        if (marker.form == "param" or is_fixture) and not self._sources.is_test_file(path):
+        if (marker.form == "param" or is_fixture(marker.scope)) and not self._sources.is_test_file(path):
             # It may end up in a fixture, which tests get without any import.
             within = path.parent if path.name == "conftest.py" else self._project.root
             files = (file for file in self._project.users.files if file.is_relative_to(within))
@@ -108,7 +108,7 @@ class Obstacles:
     @cached_property
     def _defined(self) -> set[tuple[Path, str]]:
         """Finds the classes and functions that gave tests, by file and qualified name."""
-        places = {(item.path, item.nodeid.partition("[")[0]) for item in self._items.values()}
+        places = {(item.path, without_parameters(item)) for item in self._items.values()}
         resolved = {path: path.resolve() for path in {path for path, _ in places}}
         names = ((path, accumulate(node.split("::")[1:], "{}.{}".format)) for path, node in places)
         return {(resolved[path], name) for path, outer_to_inner in names for name in outer_to_inner}

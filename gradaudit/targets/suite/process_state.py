@@ -79,9 +79,8 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str
 
 
 def _blocks_exit(thread: threading.Thread) -> bool:
-    return not thread.daemon and not thread.name.startswith(
-        "ThreadPoolExecutor"
-    )  # whose idle workers end by themselves
+    """Whether Python waits for it. The idle workers of a pool end by themselves."""
+    return not thread.daemon and not thread.name.startswith("ThreadPoolExecutor")
 
 
 def _parts(value: object) -> Iterator[tuple[object, object]]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import pytest
 
+from gradaudit.targets.suite.items import parameters
 from gradaudit.targets.suite.pytest_internals import fixture_functions
 
 _CHECKER = re.compile(r"grad_?check|check_grads|GradAndGradgradChecks|_check_helper", re.IGNORECASE)
@@ -30,8 +31,7 @@ class Reach:
     def from_test(self, item: pytest.Item) -> bool:
         if not isinstance(item, pytest.Function):
             return False
-        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        used = [*fixture_functions(item), *filter(callable, parameters)]
+        used = [*fixture_functions(item), *filter(callable, parameters(item).values())]
         return self.from_value(item.function, item.cls) or any(map(self.from_value, used))
 
     def from_value(self, value: object, cls: type | None = None) -> bool:

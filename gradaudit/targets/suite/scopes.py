@@ -14,7 +14,7 @@ from gradaudit.source.parsed import Function, Source, span
 from gradaudit.source.reasons import About
 from gradaudit.targets.records import Marker
 from gradaudit.targets.suite.edit import CALL, METHOD, PARAMETER, functions
-from gradaudit.targets.suite.lift import TAG
+from gradaudit.targets.suite.items import parameters, tags
 from gradaudit.targets.suite.marker import SuiteMarker, qualified_name
 from gradaudit.targets.suite.obstacles import Obstacles
 from gradaudit.targets.suite.parameters import is_param, parameter_lists
@@ -24,10 +24,6 @@ from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 
 _PARAMETER_SET = type(pytest.param())
-
-
-def tags(item: pytest.Item) -> set[int]:
-    return {mark.args[0] for mark in item.iter_markers(TAG)}
 
 
 class MarkerScopes:
@@ -137,7 +133,7 @@ def _parameter_index(source: Source, item: pytest.Item, names: str, written: lis
         given = mark.args[0] if mark.args else ""
         if (given if isinstance(given, str) else ",".join(given)).replace(" ", "") != names:
             continue
-        values = [item.callspec.params.get(key) for key in keys]  # type: ignore[attr-defined]
+        values = [parameters(item).get(key) for key in keys]
         matches = []
         for index, value in enumerate(mark.args[1]):
             is_set = isinstance(value, _PARAMETER_SET)

@@ -20,6 +20,7 @@ from msgspec import structs
 from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
+from gradaudit.common.words import last_line
 from gradaudit.source.backwards import Backward, Backwards
 from gradaudit.source.layout import project_root
 from gradaudit.source.parsed import span
@@ -35,10 +36,10 @@ from gradaudit.targets.suite.ci_jobs import commands
 from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
 from gradaudit.targets.suite.inventory import Collected
-from gradaudit.targets.suite.lift import OBSERVER, TAG
+from gradaudit.targets.suite.items import TAG, tags
+from gradaudit.targets.suite.lift import OBSERVER
 from gradaudit.targets.suite.process_state import differences, module_state, settings
 from gradaudit.targets.suite.pytest_internals import is_skipped, selects_any, tear_down, unittest_errors
-from gradaudit.targets.suite.scopes import tags
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.targets.suite.watching import watch
@@ -146,7 +147,7 @@ class Suite:
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
             self._endings.append(self._skipped(why.removeprefix("Skipped: ")))
         elif not report.passed and not any(ending.outcome is Outcome.TIMEOUT for ending in self._endings):
-            self._endings.append(Ending(Outcome.FAIL, report.longreprtext.strip().rpartition("\n")[2]))
+            self._endings.append(Ending(Outcome.FAIL, last_line(report.longreprtext)))
 
     def _skipped(self, reason: str) -> Ending:
         for_a_gpu = self._device == "cpu" and names_a_gpu(reason)
@@ -170,7 +171,7 @@ class Suite:
         return {case: self._state(item) for case, item in self._items.items()}
 
     def _state(self, item: pytest.Item) -> State:
-        markers = (self._sources.markers[number][1] for number in tags(item))
+        markers = self._sources.markers_on(item).values()
         marks = {mark.name for mark in item.iter_markers()}
         skipped = "skip" in marks or getattr(getattr(item, "obj", None), "__unittest_skip__", False)
         return State(
@@ -198,7 +199,7 @@ class Suite:
         meter.charge(max((observer.import_seconds.get(number, 0.0) for number in tags(item)), default=0.0))
         if clock.now() - start > self._own_timeout:
             self._endings.append(Ending(Outcome.FAIL, f"took longer than its own timeout of {self._own_timeout:g} s"))
-        pins = {n: m for n in sorted(tags(item)) if (m := self._sources.markers[n][1]).form == "pin"}
+        pins = {number: marker for number, marker in self._sources.markers_on(item).items() if marker.form == "pin"}
         idle = [pin for number, pin in pins.items() if pin.lift is case.lift and number not in observer.acted]
         # A pin for review may stand in a branch that only the test's other cases take.
         if idle and (case.lift is Lift.TIME or observer.acted.isdisjoint(pins)):
@@ -265,7 +266,7 @@ class Suite:
     def _is_held(self, item: pytest.Item) -> bool:
         """Whether a marker holds it back that CI may act on, though pytest here would not."""
         markers = (self._sources.markers[number][1] for number in tags(item) - self._sources.observer.dormant)
-        return any(marker.always or marker.deselected or (marker.lift and not marker.is_gated) for marker in markers)
+        return any(marker.surely_holds or marker.deselected for marker in markers)
 
     def _execute(self, item: pytest.Item, following: pytest.Item | None) -> None:
         self._capture.claim()

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pytest
 
-from gradaudit.source.parsed import Function, Source, dotted, keyword, last_name, span
+from gradaudit.source.parsed import Function, Source, dotted, keyword, span
 from gradaudit.source.reasons import fault_in
 from gradaudit.targets.records import HelperCall
-from gradaudit.targets.suite.marker import MACHINE, SuiteMarker, first_line, function_of
+from gradaudit.targets.suite.marker import MACHINE, SuiteMarker, draws_examples, first_line, function_of, is_condition
 from gradaudit.targets.suite.reach import Reach
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
@@ -82,14 +82,9 @@ class Shared:
             calls = self._sources.modules.checks.calls_in(test.source, test.node)
             options = (item.value for call in calls for item in call.keywords)
             lines = test.source.lines[first_line(test.node) - 1 : test.node.end_lineno]
-            if (
-                any(
-                    isinstance(v, ast.Compare | ast.BoolOp | ast.UnaryOp) and MACHINE.search(test.source.code(v))
-                    for v in options
-                )
-                or fault_in("\n".join(line.partition("#")[2] for line in lines))
-                or any(last_name(decorator) == "given" for decorator in test.node.decorator_list)
-            ):
+            conditions = (value for value in options if is_condition(value))
+            on_machine = any(MACHINE.search(test.source.code(condition)) for condition in conditions)
+            if on_machine or fault_in("\n".join(line.partition("#")[2] for line in lines)) or draws_examples(test.node):
                 return f"{test.node.name} may need it for a fault, for another machine or for other examples"
         return ""
 

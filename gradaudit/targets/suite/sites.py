@@ -16,6 +16,7 @@ from gradaudit.common.sites import Place, Site, Weakness
 from gradaudit.source.checks import CHECKER
 from gradaudit.source.parsed import Function, Source
 from gradaudit.targets.records import Absence
+from gradaudit.targets.suite.items import without_parameters
 from gradaudit.targets.suite.marker import first_line, qualified_name
 from gradaudit.targets.suite.modules import Modules
 
@@ -87,7 +88,7 @@ class Sites:
             *reached,
             *(Site(file=file, line=line, missed=1, findings=(Weakness.NEVER_RAN,)) for file, line in missed),
         ]
-        return [replace(site, test=item.nodeid.partition("[")[0]) for site in sites]
+        return [replace(site, test=without_parameters(item)) for site in sites]
 
     def absences(self, items: Collection[pytest.Item], checking: Collection[pytest.Item]) -> Iterator[Absence]:
         """Finds checks that are commented out, and tests that are named for a check and make none."""
@@ -124,7 +125,7 @@ def _with_closure(function: object) -> list[object]:
     """Puts first any test that a decorator holds without `functools.wraps`."""
     held = inspect.getclosurevars(function).nonlocals.values() if inspect.isfunction(function) else ()
     tests = [value for value in held if inspect.isfunction(value) and value.__name__.startswith("test")]
-    return [*(inner for test in tests if test is not function for inner in [inspect.unwrap(test)]), function]
+    return [*(inspect.unwrap(test) for test in tests if test is not function), function]
 
 
 def _is_within(frame: FrameType, test: WrittenTest) -> bool:

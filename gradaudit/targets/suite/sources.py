@@ -18,6 +18,7 @@ from gradaudit.targets.suite.discovery import is_test_file, serves_tests
 from gradaudit.targets.suite.find import Finder, with_context
 from gradaudit.targets.suite.find_guards import guards
 from gradaudit.targets.suite.find_pins import pins
+from gradaudit.targets.suite.items import tags
 from gradaudit.targets.suite.lift import Observer, tagged
 from gradaudit.targets.suite.marker import Conventions, SuiteMarker
 from gradaudit.targets.suite.modules import Modules
@@ -39,6 +40,10 @@ class SuiteSources:
             self._code[path] = self._tagged(path) if self.project.owns(path) else None
         patched = self.project.overlay.code(path)
         return self._code[path] or patched
+
+    def markers_on(self, item: pytest.Item) -> dict[int, SuiteMarker]:
+        """Finds the markers that reach a test, by number."""
+        return {number: self.markers[number][1] for number in sorted(tags(item))}
 
     def is_test_file(self, path: Path) -> bool:
         return is_test_file(self._config, path)
