@@ -34,6 +34,11 @@ class Outcome(TextEnum):
     def as_expected(self) -> bool:
         return self in ("pass", "xfail")
 
+    @property
+    def ran_well(self) -> bool:
+        """Whether it leaves a suite green."""
+        return self in ("pass", "xfail", "skipped")
+
 
 class Cause(TextEnum):
     """Why a case had its outcome, where code has to know. Its message is only ever shown."""

@@ -173,7 +173,7 @@ def _order(decision: Decision) -> Order:
 
 def _with_measured_in_scope(results: Results) -> Results:
     """Brings every measured marker into the report: evidence that came after a filtered scan can free it."""
-    measured = {row.id for row in results.cases if row.outcome is not Outcome.NOT_RUN}
+    measured = {row.id for row in results.measured}
     markers = [m if m.in_scope or measured.isdisjoint(m.covers) else replace(m, in_scope=True) for m in results.markers]
     return replace(results, markers=markers)
 

@@ -32,10 +32,10 @@ class Finish:
 
     def __call__(self, conclusion: Conclusion) -> int:
         """Gives the exit status."""
-        texts = (notes.note(d, conclusion.results, conclusion.evidence) for d in conclusion.decisions)
-        judged = {d.marker.key: (d.verdict, note) for d, note in zip(conclusion.decisions, texts, strict=True)}
-        markers = [replace(m, verdict=judged[m.key][0], note=judged[m.key][1]) for m in conclusion.results.markers]
-        store.save(replace(conclusion.results, markers=markers), self.out / output.RESULTS)
+        results, evidence = conclusion.results, conclusion.evidence
+        decisions = zip(results.markers, conclusion.decisions, strict=True)
+        markers = [replace(m, verdict=d.verdict, note=notes.note(d, results, evidence)) for m, d in decisions]
+        store.save(replace(results, markers=markers), self.out / output.RESULTS)
         files = {output.REPORT: markdown.render(conclusion).encode()}
         for name, changes in conclusion.patches.items():
             files[name] = patch.diff(changes, [other for other in conclusion.patches.values() if other is not changes])
@@ -44,19 +44,22 @@ class Finish:
 
             files[output.CHART] = draw(conclusion)
         write_all({self.out / name: data for name, data in files.items() if data})
-        stale = conclusion.edits(Patch.UNSKIP)
-        applied = False
+        stale, applied = bool(conclusion.edits(Patch.UNSKIP)), False
         try:
             if self.apply and stale:
-                if conclusion.root is None:
-                    raise InputError("The scanned sources have changed or are not here, so nothing was applied.")
-                cwd = Path.cwd()
-                if not cwd.is_relative_to(conclusion.root) and str(cwd) != conclusion.results.target.cwd:
-                    raise InputError(f"The scanned sources are in {conclusion.root}. Run --apply there.")
-                apply_patch(conclusion.root, conclusion.patches[Patch.UNSKIP])
+                _apply(conclusion)
                 applied = True
         finally:
             summary.show(conclusion, self.out, applied)
-        return int(
-            bool(conclusion.failures or conclusion.having(Verdict.BROKEN)) or (self.fail_on_stale and bool(stale))
-        )
+        is_broken = bool(conclusion.failures or conclusion.having(Verdict.BROKEN))
+        return int(is_broken or (self.fail_on_stale and stale))
+
+
+def _apply(conclusion: Conclusion) -> None:
+    """Applies unskip.patch, unless its files are gone or belong to another checkout than the user stands in."""
+    if conclusion.root is None:
+        raise InputError("The scanned sources have changed or are not here, so nothing was applied.")
+    cwd = Path.cwd()
+    if not cwd.is_relative_to(conclusion.root) and str(cwd) != conclusion.results.target.cwd:
+        raise InputError(f"The scanned sources are in {conclusion.root}. Run --apply there.")
+    apply_patch(conclusion.root, conclusion.patches[Patch.UNSKIP])

@@ -8,7 +8,7 @@ from gradaudit.common.records import Outcome
 from gradaudit.common.sites import by_place
 from gradaudit.scan.records import MarkerRow, Measurement, Results, unmeasured
 from gradaudit.source.reasons import About
-from gradaudit.targets.records import Lift, Watched
+from gradaudit.targets.records import Lift, Watched, plain_id
 
 _IDLE = "held nothing back in any test that ran here"
 _OUTSIDE = "fast mode is set outside the tests"
@@ -16,9 +16,8 @@ _SHARED = "fast mode is set in a helper"
 
 
 def observed(results: Results) -> Results:
-    today = {test.id: test for test in results.tests if test.lift is Lift.NOTHING}
-    plain = {row.id: row.plain for row in results.cases}
-    markers = [replace(m, covers={plain[case]: at for case, at in m.covers.items()}) for m in results.markers]
+    today = {test.id: test for test in results.tests_today}
+    markers = [replace(m, covers={plain_id(case): at for case, at in m.covers.items()}) for m in results.markers]
     pins: dict[object, MarkerRow] = {m.key: m for m in markers if m.action == "fast_mode"}
     markers = [_as_it_acts(marker, today, pins) for marker in markers]
     markers += (marker for marker in _unmarked_fast_mode(today, pins) if marker.key not in pins)

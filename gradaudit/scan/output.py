@@ -7,7 +7,6 @@ from pathlib import Path
 
 from gradaudit.common import store
 from gradaudit.common.errors import InputError
-from gradaudit.common.records import Outcome
 from gradaudit.scan import results_file
 from gradaudit.scan.records import Patch, Results
 
@@ -47,8 +46,7 @@ def earlier_results(out: Path) -> Results | None:
 def begin(out: Path, results: Results) -> None:
     """Clears what the new results outdate. Measurements that they do not carry on are set aside, not lost."""
     earlier = earlier_results(out)
-    rows = earlier.cases if earlier else ()
-    measured = {row for row in rows if row.outcome is not Outcome.NOT_RUN and not row.from_log}
+    measured = {row for row in earlier.measured if not row.from_log} if earlier else set()
     try:
         for name in (*Patch, REPORT, CHART):
             if earlier is None:  # then it is not ours

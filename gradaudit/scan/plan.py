@@ -9,7 +9,7 @@ from gradaudit.ops.dtypes import LOW_DTYPES
 from gradaudit.scan.decide import Decision, connected, decide
 from gradaudit.scan.evidence import Evidence, Fit, judge
 from gradaudit.scan.records import Engine, MarkerRow, Measurement, Policy, Verdict
-from gradaudit.targets.records import Case, Lift
+from gradaudit.targets.records import Case, Lift, plain_id
 
 
 class Plan:
@@ -67,7 +67,7 @@ class Plan:
         return narrowable and any(value not in values and "" not in values for values, value in stays)
 
 
-def settled(evidence: Evidence, case: str, engine: Engine, limit: float) -> bool:
+def has_run(evidence: Evidence, case: str, engine: Engine, limit: float) -> bool:
     """Whether an interrupted scan has run it already."""
     return any(row.outcome is not Outcome.TIMEOUT or row.added >= limit for row in evidence.rows(case, engine))
 
@@ -82,9 +82,9 @@ def held_back(markers: Sequence[MarkerRow], cases: Iterable[Case]) -> set[str]:
 
 def only_pinned(markers: Sequence[MarkerRow]) -> set[str]:
     """Finds the cases that run today, in fast mode."""
-    held = {c.removesuffix(m.lift.suffix) for m in markers if m.action == "skip" and m.candidate for c in m.covers}
+    held = {plain_id(c) for m in markers if m.action == "skip" and m.candidate for c in m.covers}
     pins = (marker for marker in markers if marker.action == "fast_mode")
-    return {case for pin in pins for case in pin.covers if case.removesuffix(pin.lift.suffix) not in held}
+    return {case for pin in pins for case in pin.covers if plain_id(case) not in held}
 
 
 def for_our_checker(markers: Sequence[MarkerRow], evidence: Evidence, policy: Policy) -> set[str]:

@@ -9,7 +9,7 @@ from gradaudit.common.sites import Site
 from gradaudit.source.backwards import Backward
 from gradaudit.targets.interface import Kind
 from gradaudit.targets.kinds import KINDS
-from gradaudit.targets.records import Absence, Case, Hint, Marker, TargetSpec, Watched
+from gradaudit.targets.records import Absence, Case, Hint, Lift, Marker, TargetSpec, Watched
 
 FORMAT = 1
 REVISION = 2  # raised when a field is added that has to be worked out for older files
@@ -51,9 +51,15 @@ class Verdict(TextEnum):
     @property
     def patch(self) -> Patch | None:
         """Gives the patch that edits the marker."""
-        return {"remove": Patch.UNSKIP, "narrow": Patch.UNSKIP, "review": Patch.REVIEW, "switch": Patch.SWITCH}.get(
-            self
-        )
+        return _PATCHES.get(self)
+
+
+_PATCHES = {
+    Verdict.REMOVE: Patch.UNSKIP,
+    Verdict.NARROW: Patch.UNSKIP,
+    Verdict.REVIEW: Patch.REVIEW,
+    Verdict.SWITCH: Patch.SWITCH,
+}
 
 
 class Measurement(Case, frozen=True, kw_only=True):
@@ -153,6 +159,15 @@ class Results(Struct, frozen=True, kw_only=True):
     @property
     def target_kind(self) -> Kind:
         return KINDS[self.kind]
+
+    @property
+    def measured(self) -> list[Measurement]:
+        return [row for row in self.cases if row.outcome is not Outcome.NOT_RUN]
+
+    @property
+    def tests_today(self) -> list[Watched]:
+        """Lists the tests as they run with every marker in force."""
+        return [test for test in self.tests if test.lift is Lift.NOTHING]
 
     def with_measurements(self, new: list[Measurement]) -> "Results":
         """Adds rows. A `not_run` row stays only while its case has no other."""

@@ -64,9 +64,8 @@ class Rehearsal:
         self._deadline = clock.now() + TOTAL_SECONDS + 2 * sum(self.seconds.values())
         self._ran_before = {case for group in self.before.schedule for case in group}
         groups = [group for group in self.after.schedule if not self.seconds.keys().isdisjoint(group)]
-        if sum(len(group) for group in groups if self._started.isdisjoint(group)) > _MOST_BYSTANDERS + len(
-            self.seconds
-        ):
+        only_stricter = sum(len(group) for group in groups if self._started.isdisjoint(group))
+        if only_stricter > _MOST_BYSTANDERS + len(self.seconds):
             groups = [[c for c in g if c in self.seconds] if self._started.isdisjoint(g) else g for g in groups]
         for index, rehearsed in enumerate(self._play(self.after, groups)):
             if isinstance(rehearsed, str):
@@ -77,12 +76,12 @@ class Rehearsal:
 
     def _failures(self, groups: list[Group], rehearsed: Rehearsed) -> Iterator[Objection]:
         """Looks into the failures of the last group."""
-        failed = {case: ending.message for case, ending in rehearsed.endings.items() if not _ran_well(ending.outcome)}
+        failed = {case: ending.message for case, ending in rehearsed.endings.items() if not ending.outcome.ran_well}
         # If cases have changed files, a failure without the patch may be their doing too.
         if failed.keys() & self._ran_before and not self.slot.pool.checkout.changed():
             (without,) = self._play(self.before, [self._without_patch(groups[-1])])
             known = {} if isinstance(without, str) else without.endings
-            failed = {case: why for case, why in failed.items() if case not in known or _ran_well(known[case].outcome)}
+            failed = {case: why for case, why in failed.items() if case not in known or known[case].outcome.ran_well}
         if not failed:
             return
         whys = {case: f"with its patch, {case} fails: {text}".partition("\n")[0] for case, text in failed.items()}
@@ -104,7 +103,7 @@ class Rehearsal:
             needed = [group for group in groups if victim in group or not own.isdisjoint(group)]
             kept = [[case for case in group if case in own or case not in self.seconds] for group in needed]
             last = self._play(self.after, kept)[-1]
-            if not isinstance(last, str) and not _ran_well(last.endings[victim].outcome):
+            if not isinstance(last, str) and not last.endings[victim].outcome.ran_well:
                 return self._narrowed(half, groups)
         return suspects
 
@@ -164,7 +163,3 @@ class Rehearsal:
         ended = [case for case, ending in rehearsed.endings.items() if ending.outcome is not Outcome.TIMEOUT]
         self._ended += ended
         return rehearsed if len(ended) == len(group) else f"{group[len(ended)]} had not ended after {seconds:.0f} s"
-
-
-def _ran_well(outcome: Outcome) -> bool:
-    return outcome.as_expected or outcome is Outcome.SKIPPED

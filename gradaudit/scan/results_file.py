@@ -64,6 +64,6 @@ def _broken_references(results: Results) -> Iterator[str]:
                 yield f"the marker at {marker.place} covers {case}, which is not listed"
         if marker.candidate and not marker.obstacle and marker.file not in results.sources:
             yield f"{marker.file} has no hash"
-    for row in results.cases:
-        if row.outcome is not Outcome.NOT_RUN and row.environment not in results.environments:
+    for row in results.measured:
+        if row.environment not in results.environments:
             yield f"{row.id} has no environment"

@@ -8,7 +8,7 @@ from gradaudit.scan.decide import Decision
 from gradaudit.scan.records import Patch, Results
 from gradaudit.source.reasons import names_a_gpu
 from gradaudit.targets.interface import Routing
-from gradaudit.targets.records import Lift, Watched
+from gradaudit.targets.records import Lift, Watched, plain_id
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Prospect:
     failing: list[Watched]
 
 
-def prospect(tests: Sequence[Watched]) -> Prospect:
-    today = [test for test in tests if test.lift is Lift.NOTHING and test.outcome.as_expected and test.checks]
+def prospect(results: Results) -> Prospect:
+    today = [test for test in results.tests_today if test.outcome.as_expected and test.checks]
     return Prospect(
         made_strict=sum(map(_made_strict, today)),
         seconds_before=sum(test.seconds for test in today),
@@ -42,7 +42,7 @@ def route(
 ) -> tuple[Routing, list[Watched]]:
     """Chooses the way with the fewer edits, if the other patches leave anything to gain. Also gives the tests sent."""
     budget = results.policy.budget
-    enabled = [(d, case.removesuffix(d.marker.lift.suffix)) for d in decisions for case in d.enables]
+    enabled = [(d, plain_id(case)) for d in decisions for case in d.enables]
     proven = {case for d, case in enabled if d.verdict.patch is Patch.SWITCH and d.marker.action != "fast_mode"}
     mended = {case for d, case in enabled if d.marker.action == "fast_mode" and _edits_the_pin(d)}
     ran = [test for test in results.tests if test.outcome.as_expected or test.outcome is Outcome.TIMEOUT]

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
@@ -12,7 +12,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gradaudit.common.errors import INTERRUPTED, InputError
-from gradaudit.common.records import Outcome
 from gradaudit.common.words import count
 from gradaudit.render import terminal
 from gradaudit.scan import output, results_file
@@ -36,10 +35,10 @@ from gradaudit.workers.slots import LocalSlot, Slot
 
 
 def durations(path: Path) -> dict[str, float]:
-    seconds: dict[str, float] = Counter()  # type: ignore[assignment]
-    for row in results_file.load(path).cases:
-        if row.outcome is not Outcome.NOT_RUN:
-            seconds[row.id] += sum(row.seconds)
+    """Reads the seconds that an earlier scan spent on each case."""
+    seconds: dict[str, float] = defaultdict(float)
+    for row in results_file.load(path).measured:
+        seconds[row.id] += sum(row.seconds)
     return dict(seconds)
 
 
@@ -99,7 +98,7 @@ def list_markers(spec: TargetSpec, selection: Selection) -> None:
         try:
             results = survey([LocalSlot(pool)], spec)
         except InputError:  # it may load only with a GPU
-            if not (gpus := local_slots(pool, 1, ())[1:]):
+            if not (gpus := local_slots(pool, jobs=1, devices=())[1:]):
                 raise
             results = survey(gpus[:1], spec)
     results.target_kind.validate_filters(selection)
@@ -146,7 +145,8 @@ def report(
                     results = reader.add(results, path)
             progress("Trying the patch", 0, 0)
             on_gpu = results.sources and any(r.device == "cuda" and r.outcome.as_expected for r in results.cases)
-            conclusion = _conclude(results, _one_of_each(local_slots(pool, 1, () if on_gpu else ("cpu",))))
+            slots = local_slots(pool, jobs=1, devices=() if on_gpu else ("cpu",))
+            conclusion = _conclude(results, _one_of_each(slots))
         with output.locked(finish.out):
             output.begin(finish.out, results)
             return finish(conclusion)

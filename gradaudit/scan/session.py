@@ -20,8 +20,8 @@ from gradaudit.scan.merge import merge_tests
 from gradaudit.scan.observed import observed
 from gradaudit.scan.records import RUNS, Engine, Measurement, Policy, Results
 from gradaudit.scan.survey import with_twins
-from gradaudit.scan.watch import Round, batches, watch
-from gradaudit.targets.records import Case, Lift, Watched
+from gradaudit.scan.watch import Batch, split, watch
+from gradaudit.targets.records import Case, Lift, Watched, plain_id
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.slots import Slot, drain
 
@@ -59,19 +59,22 @@ class Session:
         self._slots, self._options = slots, options
         self._limit = options.timeout if options.thorough else options.policy.budget
         policy = replace(options.policy, ci_devices=options.policy.ci_devices or surveyed.policy.ci_devices)
-        results = replace(with_twins(surveyed, policy.ci_devices), policy=policy, commands=(options.command,))
-        results = replace(results, timed_all=options.everything)
+        results = replace(
+            with_twins(surveyed, policy.ci_devices),
+            policy=policy,
+            commands=(options.command,),
+            timed_all=options.everything,
+        )
         self._results, self._allowed = self._choose(results)
         earlier = output.earlier_results(options.out)
         self.resumed = 0
         if earlier and not earlier.complete and _same_scan(earlier, results):
-            rows = [row for row in earlier.cases if row.outcome is not Outcome.NOT_RUN]
             tests = merge_tests([*earlier.tests, *results.tests])
             resumed = replace(self._results, environments=earlier.environments, sources=earlier.sources, tests=tests)
             resumed = observed(resumed)
             known = {row.id for row in resumed.cases}
-            self._results = resumed.with_measurements(rows := [row for row in rows if row.id in known])
-            self.resumed = len(rows)
+            rows = [row for row in earlier.measured if row.id in known]
+            self._results, self.resumed = resumed.with_measurements(rows), len(rows)
         self._unsaved: list[Measurement] = []
         self._next_save = 0.0
 
@@ -142,7 +145,7 @@ class Session:
                 row, fits = evidence.worst(case, Engine.TORCH), evidence.fit(case, Engine.TORCH) is Fit.FITS
                 # What passes in full mode passes our checker. A guard that stays lets no job run its checks.
                 if (row and row.fast_checks) if fits else marker.action == "skip":
-                    held.add(evidence.cases[case].plain)
+                    held.add(plain_id(case))
         held -= {test.id for test in results.tests if test.lift is not Lift.NOTHING}
         tests = [replace(test, lift=Lift.SKIPS) for test in results.tests if test.id in held]
         self._watch(tests, min(options.timeout, _HELD_BUDGETS * options.policy.budget), progress)
@@ -151,9 +154,9 @@ class Session:
         results, memory, seen = self._results, self._options.memory, list[Watched]()
         loading = results.target_kind.loading(results.target)
 
-        def jobs(device: str) -> Iterator[Round]:
-            for batch in batches((test for test in tests if test.device == device), len(self._slots)):
-                yield Round(loading=loading, tests=batch, seconds=seconds, memory=memory, root=results.root)
+        def jobs(device: str) -> Iterator[Batch]:
+            for neighbours in split((test for test in tests if test.device == device), len(self._slots)):
+                yield Batch(loading=loading, tests=neighbours, seconds=seconds, memory=memory, root=results.root)
 
         try:
             for result in drain(self._slots, watch, {slot.device: jobs(slot.device) for slot in self._slots}):
@@ -177,7 +180,7 @@ class Session:
 
     def _measure(self, engine: Engine, cases: Collection[str], progress: Progress) -> None:
         order = plan.Plan(self._results.markers, self._evidence, self._results.policy, engine)
-        todo = [case for case in order.order(cases) if not plan.settled(self._evidence, case.id, engine, self._limit)]
+        todo = [case for case in order.order(cases) if not plan.has_run(self._evidence, case.id, engine, self._limit)]
         done = 0
         pinned = plan.only_pinned(self._results.markers) if engine is Engine.GRADAUDIT else set()
 

@@ -13,7 +13,7 @@ from gradaudit.scan.rehearsal import Objection, Promise, Rehearsal, Version
 from gradaudit.scan.worker.survey import Picture, picture
 from gradaudit.source.patch import Changes
 from gradaudit.targets.interface import Routing, Target
-from gradaudit.targets.records import TargetSpec, Watched
+from gradaudit.targets.records import TargetSpec, Watched, plain_id
 from gradaudit.workers.pool import LOAD_LIMITS, Recipe
 from gradaudit.workers.process import WorkerLost
 from gradaudit.workers.serving import Loading
@@ -83,28 +83,26 @@ class Trial:
         for decision in offer.decisions:
             marker, patch = decision.marker, decision.verdict.patch
             assert patch
-            rows = [(self.evidence.cases[case], self.evidence.worst(case, patch.engine)) for case in decision.enables]
-            seconds = {case.id: {case.plain: row.worst if row else 0.0} for case, row in rows}
+            rows = {case: self.evidence.worst(case, patch.engine) for case in decision.enables}
+            seconds = {case: row.worst if row else 0.0 for case, row in rows.items()}
             if marker.calls:
-                yield from (Promise(case, own, starts=False) for case, own in seconds.items())
+                yield from (Promise(case, {plain_id(case): own}, starts=False) for case, own in seconds.items())
             else:
-                starts = marker.action != "fast_mode"
-                yield Promise(marker.key, {case: s for own in seconds.values() for case, s in own.items()}, starts)
+                plain = {plain_id(case): own for case, own in seconds.items()}
+                yield Promise(marker.key, plain, starts=marker.action != "fast_mode")
         yield from (Promise(test.id, {test.id: test.seconds_ours}, starts=False) for test in offer.routed)
 
     def _excused(self, offer: Offer) -> set[str]:
         """Finds the cases whose state cannot be foretold: idle or routed ones, and those that two patches hold."""
-        plain = {case: row.plain for case, row in self.evidence.cases.items()}
         skips = [marker for marker in self.results.markers if marker.candidate and marker.action == "skip"]
-        for_time, for_review = (
-            {plain[c] for m in skips if m.review is kind for c in m.covers} for kind in (False, True)
-        )
+        for_time = {plain_id(case) for marker in skips if not marker.review for case in marker.covers}
+        for_review = {plain_id(case) for marker in skips if marker.review for case in marker.covers}
         routed = {test.id for test in self.results.tests if (test.file, test.line) in offer.routing.marked}
-        return {plain[case] for d in offer.decisions for case in d.idle} | routed | (for_time & for_review)
+        return {plain_id(case) for d in offer.decisions for case in d.idle} | routed | (for_time & for_review)
 
 
 def _broken_promises(offer: Offer, excused: Collection[str], before: Picture, after: Picture) -> Iterator[Objection]:
-    promised = [(d, case.removesuffix(d.marker.lift.suffix)) for d in offer.decisions for case in d.enables]
+    promised = [(d, plain_id(case)) for d in offer.decisions for case in d.enables]
     for name in (name for name, text in before.settings.items() if after.settings[name] != text):
         loaded_anew = [d.marker.key for d, case in promised if case not in before.states]
         yield from ((key, f"could break other tests: importing it changes {name}") for key in loaded_anew or offer.keys)

@@ -28,7 +28,7 @@ _MOST_TO_A_WORKER = 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class Round:
+class Batch:
     loading: Loading[Target]
     tests: tuple[Watched, ...]
     seconds: float  # the limit of each test
@@ -36,14 +36,14 @@ class Round:
     root: str
 
 
-def batches(tests: Iterable[Watched], slots: int) -> Iterator[tuple[Watched, ...]]:
+def split(tests: Iterable[Watched], slots: int) -> Iterator[tuple[Watched, ...]]:
     """Splits them into runs of neighbours, short enough that every slot has work."""
     tests = tuple(tests)
     size = max(1, min(_MOST_TO_A_WORKER, len(tests) // (4 * slots)))
     return (tests[start : start + size] for start in range(0, len(tests), size))
 
 
-def watch(slot: LocalSlot, batch: Round) -> tuple[list[Watched], dict[str, str]]:
+def watch(slot: LocalSlot, batch: Batch) -> tuple[list[Watched], dict[str, str]]:
     """Also gives the hashes of the project's files that the tests imported."""
     watcher, seen = _Watcher(slot, batch), list[Watched]()
     while len(seen) < len(batch.tests):
@@ -56,7 +56,7 @@ def watch(slot: LocalSlot, batch: Round) -> tuple[list[Watched], dict[str, str]]
 
 
 class _Watcher:
-    def __init__(self, slot: LocalSlot, batch: Round) -> None:
+    def __init__(self, slot: LocalSlot, batch: Batch) -> None:
         self._slot, self._batch, self._alone = slot, batch, False
         self.sources: dict[str, str] = {}
 
@@ -68,7 +68,7 @@ class _Watcher:
         ):
             for test, following in zip(tests, [*(test.id for test in tests[1:]), None], strict=True):
                 seen.append(self._run(worker, test, following, turn.journal, audits=audits))
-                if not seen[-1].outcome.as_expected and seen[-1].outcome is not Outcome.SKIPPED:
+                if not seen[-1].outcome.ran_well:
                     break
             worker.dismiss()
         self._alone |= turn.littered

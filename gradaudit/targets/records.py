@@ -44,7 +44,15 @@ class Lift(IntEnum):
     @property
     def suffix(self) -> str:
         """Ends the id of a case that runs so."""
-        return {Lift.SKIPS: " (review)", Lift.FAST_MODE: " (full mode)"}.get(self, "")
+        return _SUFFIXES.get(self, "")
+
+
+_SUFFIXES = {Lift.SKIPS: " (review)", Lift.FAST_MODE: " (full mode)"}
+
+
+def plain_id(case: str) -> str:
+    """Gives the id that a case has with only time markers lifted."""
+    return case.removesuffix(_SUFFIXES[Lift.SKIPS]).removesuffix(_SUFFIXES[Lift.FAST_MODE])
 
 
 class Case(Struct, frozen=True, kw_only=True, gc=False):
@@ -61,8 +69,7 @@ class Case(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def plain(self) -> str:
-        """Gives the id that it has with only time markers lifted."""
-        return self.id.removesuffix(self.lift.suffix)
+        return plain_id(self.id)
 
 
 class HelperCall(Struct, frozen=True, order=True):

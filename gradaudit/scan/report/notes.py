@@ -9,6 +9,7 @@ from gradaudit.common.words import count
 from gradaudit.scan.decide import Decision
 from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.records import Engine, Patch, Results
+from gradaudit.targets.records import plain_id
 
 _NEAR = 2 / 3  # of the budget: a busy machine could take a case over it
 
@@ -36,7 +37,7 @@ _REMEDIES = {
 def note(decision: Decision, results: Results, evidence: Evidence) -> str:
     parts = [decision.note]
     if decision.narrow_to:
-        held = [evidence.cases[case].plain for case in decision.marker.covers if case not in decision.enables]
+        held = [plain_id(case) for case in decision.marker.covers if case not in decision.enables]
         parts.append(f"stays on {results.target_kind.describe_held(decision.narrow_to, held)}")
     rows = (evidence.worst(case, Engine.TORCH) for case in decision.enables)
     if decision.verdict.patch in (Patch.UNSKIP, Patch.REVIEW) and any(

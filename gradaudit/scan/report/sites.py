@@ -4,7 +4,6 @@ from gradaudit.common.sites import Site, Weakness, explain, tolerance_advice
 from gradaudit.common.words import count, duration
 from gradaudit.render.table import Table, Unquoted
 from gradaudit.scan.records import Results
-from gradaudit.targets.records import Lift
 
 
 def findings(results: Results) -> Table:
@@ -19,7 +18,7 @@ def findings(results: Results) -> Table:
 
 
 def failing_today(results: Results) -> Table:
-    failing = (test for test in results.tests if test.lift is Lift.NOTHING and test.outcome.failed)
+    failing = (test for test in results.tests_today if test.outcome.failed)
     rows = [[test.id, test.message] for test in failing]
     return Table("Tests that fail here with nothing changed", ["Test", "Message"], rows, folded=True)
 

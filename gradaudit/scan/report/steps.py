@@ -37,14 +37,8 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
     yield from _larger_budgets(conclusion)
     wrong = (row for row in conclusion.failures if row.cause is Cause.WRONG_GRADIENT and row.engine is Engine.TORCH)
     if out and (row := next(wrong, None)):
-        options = [
-            *results.target_kind.filters_for(row),
-            "--all",
-            "--engine",
-            "gradaudit",
-            "--out",
-            str(out / "failure"),
-        ]
+        options = [*results.target_kind.filters_for(row), "--all", "--engine", "gradaudit"]
+        options += ["--out", str(out / "failure")]
         yield "For gradaudit's account of that failure, with the wrong entry if there is one:", _scan(results, *options)
     yield from hints(results) if out else ()
     open_ones = conclusion.having(Verdict.NARROW, Verdict.REVIEW, Verdict.UNPROVEN)
@@ -53,10 +47,7 @@ def next_steps(conclusion: Conclusion, out: Path | None, applied: bool = False) 
         yield "To settle CUDA, scan again on a machine with a GPU:", _scan(results)
         yield "Or, if CI has no GPU:", _scan(results, "--ci-devices", "cpu")
     elif Remedy.A_GPU in remedies:
-        yield (
-            "To settle CUDA, scan on a machine with a GPU:",
-            _scan(results, "--device", "cuda", "--out", "gpu"),
-        )
+        yield "To settle CUDA, scan on a machine with a GPU:", _scan(results, "--device", "cuda", "--out", "gpu")
         yield "Then merge the two:", shlex.join(["gradaudit", "report", saved, f"gpu/{output.RESULTS}"])
         yield "Or, if CI has no GPU:", shlex.join(["gradaudit", "report", saved, "--ci-devices", "cpu"])
     if Remedy.A_WHOLE_SCAN in remedies:

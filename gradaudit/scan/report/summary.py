@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gradaudit.common.records import Outcome
 from gradaudit.common.words import count
 from gradaudit.render import terminal
 from gradaudit.render.table import Table
@@ -25,18 +24,17 @@ _COLOURS = {
 
 
 def show(conclusion: Conclusion, out: Path, applied: bool) -> None:
-    tables = Tables(conclusion.results, conclusion.evidence)
-    measured = sum(row.outcome is not Outcome.NOT_RUN for row in conclusion.results.cases)
-    if not conclusion.decided or (
-        measured <= terminal.MOST_ROWS and conclusion.results.target_kind.reporting.times_in_terminal
-    ):
+    results = conclusion.results
+    tables = Tables(results, conclusion.evidence)
+    are_few = len(results.measured) <= terminal.MOST_ROWS
+    if not conclusion.decided or (are_few and results.target_kind.reporting.times_in_terminal):
         for table in tables.times():
             terminal.show(table)
     _show_markers(tables.markers(conclusion.decided))
-    terminal.show(sites.findings(conclusion.results), 30)
-    terminal.show(tables.failures(conclusion.failures), 20)
-    terminal.show(tables.empty_passes(), 10)
-    for problem in conclusion.results.problems[:_MOST_PROBLEMS]:
+    terminal.show(sites.findings(results), most_rows=30)
+    terminal.show(tables.failures(conclusion.failures), most_rows=20)
+    terminal.show(tables.empty_passes(), most_rows=10)
+    for problem in results.problems[:_MOST_PROBLEMS]:
         terminal.say(f"Could not collect {problem}", "yellow")
     for sentence in wording.headline(conclusion):
         terminal.say(sentence, "bold")

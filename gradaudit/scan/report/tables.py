@@ -80,9 +80,7 @@ class Tables:
 
     def empty_passes(self) -> Table:
         found = {}
-        watched = {
-            test.id for test in self._results.tests if test.checks and test.lift is Lift.NOTHING
-        }  # whose sites tell more
+        watched = {test.id for test in self._results.tests_today if test.checks}  # whose sites tell more
         rows = (row for row in self._results.cases if row.plain not in watched)
         for row in rows if self._results.target_kind.reporting.empty_passes else ():
             if row.outcome is Outcome.PASS and row.full_checks == row.fast_checks == 0:
@@ -110,7 +108,7 @@ class Tables:
                 title += ", under markers for review"
             if len(used) == 1 < len(self._labels):
                 title += f", machine {self._labels[rows[0].environment]}"
-            cells = {row.id: self._with_machine(seconds(row), row, len(used) > 1) for row in rows}
+            cells = {row.id: self._with_machine(seconds(row), row, needed=len(used) > 1) for row in rows}
             header, body = _by_dtype(rows, cells, known) if any(row.dtype for row in rows) else _by_test(rows, cells)
             yield Table(title, header, body, numbers_from=1, folded=len(body) > _FOLD_OVER)
 
@@ -121,7 +119,7 @@ class Tables:
         row = worst_of(marker, self._evidence, engine)
         return self._with_machine(f"{seconds(row).removesuffix(' xfail')} s", row) if row else Unquoted()
 
-    def _with_machine(self, text: str, row: Measurement, needed: bool = True) -> Unquoted:
+    def _with_machine(self, text: str, row: Measurement, *, needed: bool = True) -> Unquoted:
         return Unquoted(f"{text} ({self._labels[row.environment]})" if needed and len(self._labels) > 1 else text)
 
 

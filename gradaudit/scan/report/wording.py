@@ -23,7 +23,7 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
     if not results.complete:
         yield "A scan behind these results did not finish."
     if not results.sources:
-        measured = {row.id for row in results.cases if row.outcome is not Outcome.NOT_RUN}
+        measured = {row.id for row in results.measured}
         yield f"Read {count(len(measured), 'test')} from CI logs."
         return
     if failed := {row.plain for row in conclusion.failures}:
@@ -33,7 +33,7 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
     yield from _findings(results)
     yield from _gains(conclusion)
     yield from _switch(conclusion)
-    checked = {(b.file, b.line) for test in results.tests if test.lift is Lift.NOTHING for b in test.backwards}
+    checked = {(b.file, b.line) for test in results.tests_today for b in test.backwards}
     if unchecked := sum((backward.file, backward.line) not in checked for backward in results.backwards):
         yield (
             f"No check here reaches {unchecked:,} of {count(len(results.backwards), 'hand-written backward')}. "
@@ -46,7 +46,7 @@ def asides(conclusion: Conclusion) -> Iterator[str]:
     results = conclusion.results
     if verdicts := [f"{len(found)} {verdict}" for verdict in Verdict if (found := conclusion.having(verdict))]:
         yield f"Verdicts: {', '.join(verdicts)}."
-    today = [test for test in results.tests if test.lift is Lift.NOTHING]
+    today = results.tests_today
     if failing := sum(test.outcome.failed for test in today):
         yield f"{count(failing, 'test')} with checks failed here with nothing changed."
     if stopped := sum(test.outcome in (Outcome.TIMEOUT, Outcome.OUT_OF_MEMORY) for test in today):
@@ -103,14 +103,14 @@ def _gains(conclusion: Conclusion) -> Iterator[str]:
     if any(marker.candidate and marker.in_scope for marker in results.markers):
         yield f"No marker can go at a budget of {results.policy.budget:g} s a case."
         return
-    untimed = not results.tests and all(row.outcome is Outcome.NOT_RUN for row in results.cases)
+    untimed = not results.tests and not results.measured
     advice = "To time the checks, add --all." if untimed and results.cases and not results.timed_all else ""
     yield f"No marker holds back a selected gradient check. {results.looked_at} {advice}".rstrip()
 
 
 def _switch(conclusion: Conclusion) -> Iterator[str]:
     results, evidence, routing = conclusion.results, conclusion.evidence, conclusion.routing
-    if (change := prospect(results.tests)).seconds_before:
+    if (change := prospect(results)).seconds_before:
         times = f"take the tests with checks from {duration(change.seconds_before)} to {duration(change.seconds_after)}"
         sentence = (
             f"--gradaudit in addopts would make {count(change.made_strict, 'fast check')} strict, {times}, "

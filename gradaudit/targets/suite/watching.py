@@ -24,7 +24,7 @@ def watch(test: Watched, item: pytest.Item, sites: Sites, run: Callable[[], Endi
         ending = run()
         elsewhere = clock.now() - start - auditor.spent
     found = dict(auditor.sites)
-    if ending.outcome in (Outcome.PASS, Outcome.XFAIL, Outcome.SKIPPED):
+    if ending.outcome.ran_well:
         expects_failure = item.get_closest_marker("xfail") is not None
         doubted = [place for place in found if auditor.losses[place] or expects_failure]
         for place in filter(partial(_is_unheeded, auditor, run), doubted[:_MOST_FLIPS]):
