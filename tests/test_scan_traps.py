@@ -253,6 +253,20 @@ def test_no_switch_patch_where_its_mark_would_do_nothing(tmp_path):
     assert not (tmp_path / "reports/gradaudit/switch.patch").exists()
 
 
+@pytest.mark.parametrize(("engine", "switches"), [("torch", False), ("both", True)])
+def test_no_switch_patch_unless_our_checker_is_asked_for(tmp_path, engine, switches):
+    library = "import torch\ndef check(f, x): return torch.autograd.gradcheck(f, x, fast_mode=True)"
+    tests = """
+        import pytest, torch, library
+
+        def test_it():
+            assert library.check(torch.sin, torch.ones(2, dtype=torch.float64, requires_grad=True))
+    """
+    project(tmp_path, {"library/__init__.py": library, "tests/test_it.py": tests})
+    gradaudit("scan", "tests", "--engine", engine, cwd=tmp_path)
+    assert (tmp_path / "reports/gradaudit/switch.patch").exists() is switches
+
+
 def test_both_patches_together_leave_every_needed_import(scanned):
     for name in ("switch", "unskip"):
         git("apply", f"reports/gradaudit/{name}.patch", cwd=scanned)

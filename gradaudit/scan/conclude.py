@@ -12,7 +12,7 @@ from gradaudit.common.files import read_unchanged, site_packages
 from gradaudit.common.records import Cause, Outcome
 from gradaudit.scan.decide import Decision, added_seconds, decide
 from gradaudit.scan.evidence import Evidence
-from gradaudit.scan.records import MarkerRow, Measurement, Patch, Results, Verdict, unmeasured
+from gradaudit.scan.records import Engine, MarkerRow, Measurement, Patch, Results, Verdict, unmeasured
 from gradaudit.scan.routing import route
 from gradaudit.scan.trial import Offer, Trial, Tried
 from gradaudit.source.patch import Changes, clashes
@@ -88,7 +88,7 @@ class _Drafter:
         self._results, self._evidence, self._root, self._files = results, evidence, root, files
         self._kind, self._users, self._markers = results.target_kind, Users(root), results.markers
         self._no_switch = self._kind.switch_obstacle(self._users)
-        self._routes = self._kind.routes_tests and not self._no_switch
+        self._routes = self._kind.routes_tests and Engine.GRADAUDIT in results.engines and not self._no_switch
         self._unrouted: set[str] = set()
         self._clashing: set[str] = set()  # the files that switch.patch must leave to the others
         self._objections: list[tuple[Patch, object, str]] = []

@@ -9,7 +9,7 @@ from gradaudit.common.errors import InputError
 from gradaudit.common.files import is_compiled
 from gradaudit.common.records import Outcome
 from gradaudit.scan.observed import observed
-from gradaudit.scan.records import MarkerRow, Results, Shard
+from gradaudit.scan.records import Engine, MarkerRow, Results, Shard
 from gradaudit.source.parsed import Span
 from gradaudit.targets.records import Lift, Watched
 
@@ -49,6 +49,7 @@ def merge(files: dict[str, Results]) -> Results:
         policy=replace(first.policy, ci_devices=devices),
         sources={path: sha for part in parts for path, sha in part.sources.items() if path not in rebuilt},
         commands=tuple(dict.fromkeys(command for part in parts for command in part.commands)),
+        engines=tuple(engine for engine in Engine if any(engine in part.engines for part in parts)),
         complete=all(part.complete for part in parts),
         shards=tuple(sorted({shard for part in parts for shard in part.shards})),
         problems=tuple(dict.fromkeys(problem for part in parts for problem in part.problems)),

@@ -147,6 +147,7 @@ class Results(Struct, frozen=True, kw_only=True):
     hints: tuple[Hint, ...] = ()
     environments: dict[str, Environment] = {}
     timed_all: bool = False  # whether every selected case was to be measured, marked or not
+    engines: tuple[Engine, ...] = tuple(Engine)  # those asked for. Without ours, no test is sent to it
     looked_at: str = ""
     config: str = ""  # the file for options of the whole suite, if all of it was collected
     absences: tuple[Absence, ...] = ()

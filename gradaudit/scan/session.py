@@ -64,6 +64,7 @@ class Session:
             policy=policy,
             commands=(options.command,),
             timed_all=options.everything,
+            engines=options.engines,
         )
         self._results, self._allowed = self._choose(results)
         earlier = output.earlier_results(options.out)
