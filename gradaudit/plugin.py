@@ -46,7 +46,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="NODE_ID",
-        help="leave this test, named without its parameters, to torch's checker",
+        help="leave this file, class or test, named without its parameters, to torch's checker",
     )
 
 
@@ -77,7 +77,8 @@ def pytest_collection(session: pytest.Session) -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
-    is_exempt = item.nodeid.partition("[")[0] in item.config.getoption("gradaudit_except")
+    names = {node.nodeid.partition("[")[0] for node in item.listchain()}
+    is_exempt = not names.isdisjoint(item.config.getoption("gradaudit_except"))
     if not (item.get_closest_marker("gradaudit") or (item.config.getoption("gradaudit") and not is_exempt)):
         return (yield)
     from gradaudit.check.intercept import intercept

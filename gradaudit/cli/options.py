@@ -53,6 +53,9 @@ Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, max=1024, help="CP
 Memory = Annotated[str, typer.Option(metavar="SIZE", help="The memory that one case may take.")]
 Budget = Annotated[str | None, typer.Option(metavar="TIME", help="The time that one case may take in CI.")]
 TotalBudget = Annotated[str | None, typer.Option(metavar="TIME", help="The CI time that the patch may add.")]
+Rehearsal = Annotated[
+    str | None, typer.Option(metavar="TIME", help="How long the whole suite may run with a patch, to show it green.")
+]
 CiDevices = Annotated[
     str | None,
     typer.Option(metavar="LIST", help="Where CI runs. Default: cpu,cuda; for a suite, where it was collected."),

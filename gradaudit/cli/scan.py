@@ -20,6 +20,7 @@ def scan(
     budget: o.Budget = "1s",
     total_budget: o.TotalBudget = None,
     ci_devices: o.CiDevices = None,
+    rehearsal: o.Rehearsal = "60s",
     everything: Annotated[bool, typer.Option("--all", help="Measure every selected case, marked or not.")] = False,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Time each case under both checkers, even if no verdict needs it.")
@@ -62,6 +63,7 @@ def scan(
         budget=o.seconds("--budget", budget or ""),
         total_budget=None if total_budget is None else o.seconds("--total-budget", total_budget),
         ci_devices=o.devices(ci_devices),
+        rehearsal=o.seconds("--rehearsal", rehearsal or ""),
     )
     options = Options(
         selection=Selection(tuple(ops or ()), o.names(check), o.names(dtype), o.names(device)),
@@ -101,6 +103,7 @@ def report(
     budget: o.Budget = None,
     total_budget: o.TotalBudget = None,
     ci_devices: o.CiDevices = None,
+    rehearsal: o.Rehearsal = None,
     log_mode: Annotated[
         Literal["full", "fast", "unpinned"] | None,
         typer.Option(help="The mode that the logs ran in; unpinned is full, with the fast-mode pins taken out."),
@@ -113,7 +116,7 @@ def report(
     chart: o.Chart = False,
     fail_on_stale: o.FailOnStale = False,
 ) -> None:
-    """Merge results files and CI logs, and decide again. Runs no case.
+    """Merge results files and CI logs, and decide again. Times no case.
 
     Budgets and CI devices default to those of the first results file.
     """
@@ -124,6 +127,7 @@ def report(
         "budget": None if budget is None else o.seconds("--budget", budget),
         "total_budget": None if total_budget is None else o.seconds("--total-budget", total_budget),
         "ci_devices": o.devices(ci_devices),
+        "rehearsal": None if rehearsal is None else o.seconds("--rehearsal", rehearsal),
     }
     given = {name: value for name, value in policy.items() if value}
     finish = Finish(out=out, apply=apply, chart=chart, fail_on_stale=fail_on_stale)

@@ -21,6 +21,7 @@ from gradaudit.workers.machines import environments, local_slots
 from gradaudit.workers.pool import Pool, Recipe
 from gradaudit.workers.process import Limits
 from gradaudit.workers.slots import drain
+from gradaudit.workers.traces import ORIGINALS
 
 RECORD = "cover.json"
 
@@ -83,7 +84,10 @@ def _measure(
             progress("Replaying", len(settled), len(backwards))
         (environment,) = environments(slots, Recipe(loading), [slots[0].device]).values()
     if changed := pool.checkout.changed():
-        problems.append(f"The tests have changed {summarize([str(path.relative_to(root)) for path in changed])}.")
+        names = summarize([str(path.relative_to(root)) for path in changed])
+        problems.append(
+            f"The tests have changed {names}. What Python code overwrote is kept in {options.out / ORIGINALS}."
+        )
     known = {name for backward in backwards for name in names_of(backward)}
     for name in sorted(options.deliberate.keys() - known):
         problems.append(f"{name} is declared as deliberate, and is no backward here.{correction(name, known)}")

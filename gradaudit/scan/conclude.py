@@ -34,6 +34,7 @@ class Conclusion:
     patches: Mapping[Patch, Changes] = field(default_factory=dict)  # those that change anything
     routing: Routing = field(default_factory=Routing)  # of switch.patch
     emptied: Sequence[str] = ()  # the CI commands that a patch leaves without a test
+    files_not_run: int = 0  # with a patch that frees tests, since the suite takes too long
     changed: Sequence[str] = ()  # the files that changed while cases ran
 
     @property
@@ -69,16 +70,18 @@ def conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
     while True:
         decisions = drafter.decide()
         offers = drafter.offers(decisions)
-        patches, emptied = {}, list[str]()
+        patches, emptied, not_run = {}, list[str](), 0
         for patch, offer in offers.items():
             changes, objections = drafter.write(offers, patch)
             if changes:
                 patches[patch], key = changes, tuple(changes.items())
                 tried = trials[key] = trials.get(key) or trial.of(offer, changes)
                 objections, emptied = tried.objections, [*emptied, *tried.emptied]
+                not_run = max(not_run, tried.files_not_run)
             drafter.note(patch, objections)
         if not drafter.take_objections() and not drafter.defers_clashes(patches):
-            return Conclusion(results, evidence, decisions, root, patches, offers[Patch.SWITCH].routing, emptied)
+            routing = offers[Patch.SWITCH].routing
+            return Conclusion(results, evidence, decisions, root, patches, routing, emptied, not_run)
 
 
 class _Drafter:

@@ -10,7 +10,7 @@ from gradaudit.common.records import Cause
 from gradaudit.scan.evidence import Evidence, Fit
 from gradaudit.scan.records import Engine, MarkerRow, Measurement, Patch, Policy, Verdict
 from gradaudit.source.reasons import About
-from gradaudit.targets.records import Lift
+from gradaudit.targets.records import Lift, plain_id
 
 _FINE = (Fit.FITS, Fit.SKIPS_ITSELF)
 
@@ -104,6 +104,7 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
     fixed = {m.key for m in group if _obstacle(m, evidence) or m.key in stopping or _ignored(m, evidence)}
     held = {case for case, fit in fits.items() if fit not in _FINE or evidence.failure(case)}
     held.update(case for key in fixed for case in in_ci[key])
+    held.update(case for m in group for case in in_ci[m.key] if plain_id(case) in m.unfreeable)
     while True:
         narrowed = {m.key: _narrowest(m, in_ci[m.key], held) for m in group}
         wider = {case for _, kept in narrowed.values() for case in kept}
@@ -151,6 +152,8 @@ def _decide_group(group: list[MarkerRow], evidence: Evidence, policy: Policy) ->
             return Decision(marker, Verdict.KEEP, _ours_so_far({case: ours[case] for case in cases}, evidence))
         if missing:
             return Decision(marker, Verdict.UNPROVEN, missing=missing)
+        if marker.unfreeable:
+            return Decision(marker, Verdict.UNPROVEN, min(marker.unfreeable.values()))
         other = next(m for m in group if m is not marker and not m.covers.keys().isdisjoint(cases))
         stays = Verdict.KEEP if too_slow or any(failures.values()) else Verdict.UNPROVEN
         return Decision(marker, stays, f"its cases fit, but {other.place} holds them too, and stays")

@@ -56,6 +56,7 @@ def merge(files: dict[str, Results]) -> Results:
         environments={key: value for part in parts for key, value in part.environments.items()},
         markers=merge_markers([marker for part in parts for marker in part.markers]),
         config=first.config if all(part.config for part in parts) else "",
+        uncollected=tuple(file for file in first.uncollected if all(file in part.uncollected for part in parts)),
         absences=tuple(dict.fromkeys(absence for part in parts for absence in part.absences)),
         tests=merge_tests([test for part in parts for test in part.tests]),
     )
@@ -88,6 +89,7 @@ def merge_markers(markers: list[MarkerRow]) -> list[MarkerRow]:
             axes=axes,
             gradients=first.gradients or marker.gradients,
             obstacle=first.obstacle or marker.obstacle or ("" if first.calls == marker.calls else _OTHER_CALLERS),
+            unfreeable=first.unfreeable | marker.unfreeable,
             in_scope=first.in_scope or marker.in_scope,
         )
     return list(merged.values())

@@ -20,6 +20,7 @@ def observed(results: Results) -> Results:
     markers = [replace(m, covers={plain_id(case): at for case, at in m.covers.items()}) for m in results.markers]
     pins: dict[object, MarkerRow] = {m.key: m for m in markers if m.action == "fast_mode"}
     markers = [_as_it_acts(marker, today, pins) for marker in markers]
+    markers = [_with_untaken_branches(marker, today) for marker in markers]
     markers += (marker for marker in _unmarked_fast_mode(today, pins) if marker.key not in pins)
     wrong = {test.id for test in today.values() if any(site.failure for site in test.sites)}
     for index, marker in enumerate(markers):
@@ -46,6 +47,23 @@ def _as_it_acts(marker: MarkerRow, today: Mapping[str, Watched], pins: Mapping[o
     covers = dict.fromkeys(met, ("",) * len(marker.axes)) | marker.covers
     covers = {case: values for case, values in covers.items() if may_act(today.get(case))}
     return replace(marker, covers=covers, inert="" if covers else _IDLE)
+
+
+def _with_untaken_branches(marker: MarkerRow, today: Mapping[str, Watched]) -> MarkerRow:
+    """Keeps a marker in a helper for the calls that no test made here. Nothing is known of what they would check."""
+    for branch in marker.branches:
+        tests = [today[case] for case in branch.cases if case in today]
+        if {test.outcome for test in tests} & {Outcome.PASS, Outcome.NOT_RUN} != {Outcome.PASS}:
+            continue  # its cases are still to run, or hold the marker by themselves
+        first, _, last, _ = branch.span
+        if any(file == branch.file and first <= line <= last for test in tests for file, line in test.lines):
+            continue
+        why = f"the call at {branch.file}:{first} did not run here, and may need it"
+        if marker.calls:
+            marker = replace(marker, unfreeable=dict.fromkeys(branch.cases, why) | marker.unfreeable)
+        else:
+            marker = replace(marker, obstacle=marker.obstacle or why)
+    return marker
 
 
 def _unmarked_fast_mode(today: Mapping[str, Watched], pins: Mapping[object, MarkerRow]) -> Iterator[MarkerRow]:

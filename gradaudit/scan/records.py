@@ -123,6 +123,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     budget: Seconds = 1.0
     total_budget: Seconds | None = None
     ci_devices: tuple[str, ...] = ("cpu", "cuda")
+    rehearsal: Seconds = 60.0  # for the whole suite, with each patch
 
 
 class Shard(Struct, frozen=True, order=True):
@@ -150,6 +151,7 @@ class Results(Struct, frozen=True, kw_only=True):
     engines: tuple[Engine, ...] = tuple(Engine)  # those asked for. Without ours, no test is sent to it
     looked_at: str = ""
     config: str = ""  # the file for options of the whole suite, if all of it was collected
+    uncollected: tuple[str, ...] = ()  # its files that were not imported, and stay with torch's checker
     absences: tuple[Absence, ...] = ()
     backwards: tuple[Backward, ...] = ()
     sites: list[Site] = []  # the sum of those in `tests`

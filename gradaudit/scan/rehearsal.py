@@ -1,35 +1,14 @@
-"""Runs the files that a patch affects, in one process and in order, and blames markers for what newly goes wrong."""
+"""Runs the files that a patch affects, then the whole suite, and blames markers for what newly goes wrong."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-import psutil
-
-from gradaudit.common import clock
-from gradaudit.common.records import Outcome
-from gradaudit.common.words import last_line
-from gradaudit.targets.interface import Target
+from gradaudit.scan.stage import Group, Stage, Version
 from gradaudit.targets.records import Rehearsed
-from gradaudit.workers import serving
-from gradaudit.workers.pool import LOAD_LIMITS, Recipe
-from gradaudit.workers.process import Limits, Worker, WorkerLost
-from gradaudit.workers.remote import RemoteModule
-from gradaudit.workers.serving import Loading
 from gradaudit.workers.slots import LocalSlot
 
-if TYPE_CHECKING:
-    from gradaudit.scan.worker import rehearsing
-else:
-    rehearsing = RemoteModule("gradaudit.scan.worker.rehearsing")
-
-FILE_SECONDS = 120  # for one file, beyond twice the measured time of its freed cases
-TOTAL_SECONDS = 900  # for one patch, likewise
-_GRACE = 5
 _MOST_BYSTANDERS = 500  # other tests that are run in the files where checks only get stricter
 
-Group = list[str]  # the cases of one file
 Objection = tuple[object, str]  # a promise's key, and how it was broken
 
 
@@ -39,83 +18,98 @@ class Promise(NamedTuple):
     key: object
     seconds: Mapping[str, float]  # of each
     starts: bool  # whether code runs that did not before, and not just a stricter check
+    imports: bool = False  # whether that includes the top level of a file
 
 
-class Version(NamedTuple):
-    """The target with or without the patch."""
-
-    loading: Loading[Target]
-    schedule: list[Group]
-
-
-@dataclass(kw_only=True)
 class Rehearsal:
-    slot: LocalSlot
-    root: str
-    before: Version
-    after: Version
-    promises: Sequence[Promise]
-    _libraries: dict[str, None] = field(default_factory=dict)
-    _ended: list[str] = field(default_factory=list)  # the cases that are known to end in time
+    def __init__(self, slot: LocalSlot, root: str, before: Version, after: Version, promises: Sequence[Promise]):
+        self._checkout, self._before, self._after, self._promises = slot.pool.checkout, before, after, promises
+        self._seconds = {case: seconds for promise in promises for case, seconds in promise.seconds.items()}
+        self._started = {case for promise in promises if promise.starts for case in promise.seconds}
+        self._ran_before = {case for group in before.schedule for case in group}
+        self._stage = Stage(slot, root, self._seconds)
+        self.files_not_run = 0  # for lack of time, although they could disturb a freed test or be disturbed by one
 
-    def objections(self) -> Iterator[Objection]:
-        self.seconds = {case: seconds for promise in self.promises for case, seconds in promise.seconds.items()}
-        self._started = {case for promise in self.promises if promise.starts for case in promise.seconds}
-        self._deadline = clock.now() + TOTAL_SECONDS + 2 * sum(self.seconds.values())
-        self._ran_before = {case for group in self.before.schedule for case in group}
-        groups = [group for group in self.after.schedule if not self.seconds.keys().isdisjoint(group)]
+    def in_its_files(self) -> Iterator[Objection]:
+        groups = [group for group in self._after.schedule if not self._seconds.keys().isdisjoint(group)]
         only_stricter = sum(len(group) for group in groups if self._started.isdisjoint(group))
-        if only_stricter > _MOST_BYSTANDERS + len(self.seconds):
-            groups = [[c for c in g if c in self.seconds] if self._started.isdisjoint(g) else g for g in groups]
-        for index, rehearsed in enumerate(self._play(self.after, groups)):
+        if only_stricter > _MOST_BYSTANDERS + len(self._seconds):
+            groups = [[c for c in g if c in self._seconds] if self._started.isdisjoint(g) else g for g in groups]
+        for index, rehearsed in enumerate(self._stage.play(self._after, groups, watched=self._started)):
             if isinstance(rehearsed, str):
                 yield from self._blame(groups[index], f"its file could not be rehearsed: {rehearsed}")
-            else:
-                yield from self._failures(groups[: index + 1], rehearsed)
-                yield from self._leaks(groups[index], rehearsed)
+                continue
+            failed = _failures([rehearsed])
+            if not self._checkout.changed():  # or else a failure without the patch may be the cases' doing too
+                failed = self._newly_failed(failed, [groups[index]])
+            if failed:
+                yield from self._blame_failures(failed, groups[: index + 1])
+            yield from self._leaks(groups[index], rehearsed)
 
-    def _failures(self, groups: list[Group], rehearsed: Rehearsed) -> Iterator[Objection]:
-        """Looks into the failures of the last group."""
-        failed = {case: ending.message for case, ending in rehearsed.endings.items() if not ending.outcome.ran_well}
-        # If cases have changed files, a failure without the patch may be their doing too.
-        if failed.keys() & self._ran_before and not self.slot.pool.checkout.changed():
-            (without,) = self._play(self.before, [self._without_patch(groups[-1])])
-            known = {} if isinstance(without, str) else without.endings
-            failed = {case: why for case, why in failed.items() if case not in known or known[case].outcome.ran_well}
-        if not failed:
+    def in_the_whole_suite(self, allowance: float) -> Iterator[Objection]:
+        """Finds what passes between a freed test and the other files, as far as the suite gets in so many seconds."""
+        groups = self._after.schedule
+        others = [group for group in groups if self._seconds.keys().isdisjoint(group)]
+        if not (self._started and others):
             return
+        played = self._stage.play_all(self._after, allowance)
+        self.files_not_run = sum(self._seconds.keys().isdisjoint(group) for group in groups[len(played) :])
+        failed = self._newly_failed(_failures(played), groups)
+        if failed and failed.keys().isdisjoint(self._seconds):  # another file's test may just be flaky
+            again = _failures(self._stage.play(self._after, _through(failed, groups)))
+            failed = {case: why for case, why in failed.items() if case in again}
+        if failed:
+            yield from self._blame_failures(failed, groups)
+
+    def _newly_failed(self, failed: dict[str, str], groups: list[Group]) -> dict[str, str]:
+        """Drops the failures that these groups have without the patch too."""
+        if not (old := failed.keys() & self._ran_before):
+            return failed
+        without = [own for group in _through(old, groups) if (own := self._without_patch(group))]
+        known = _failures(self._stage.play(self._before, without))
+        return {case: why for case, why in failed.items() if case not in known}
+
+    def _blame_failures(self, failed: Mapping[str, str], groups: list[Group]) -> Iterator[Objection]:
+        """Blames a changed case for its own failure. For the first other one, it looks among those before it."""
         whys = {case: f"with its patch, {case} fails: {text}".partition("\n")[0] for case, text in failed.items()}
         victim, why = next(iter(whys.items()))
-        if victim in self.seconds:
-            for case in (case for case in whys if case == victim or case not in self._started):
-                yield from self._blame([case], whys[case])
+        if victim in self._seconds:
+            for case, own in whys.items():
+                is_a_sequel = case != victim and case in self._started and case in _through([victim], groups)[-1]
+                yield from () if is_a_sequel else self._blame([case], own)
             return
-        neighbours = self._owners(groups[-1])
-        groups = [*groups[:-1], groups[-1][: groups[-1].index(victim) + 1]]
-        suspects = self._owners({case for group in groups for case in group})
-        yield from ((promise.key, why) for promise in self._narrowed(suspects or neighbours, groups))
+        *earlier, last = _through([victim], groups)
+        groups = [*earlier, last[: last.index(victim) + 1]]
+        if self._fails_with([], groups):  # so it is no freed case's run that harms it, but a file's import
+            suspects = [promise for promise in self._promises if promise.imports] or self._promises
+        else:
+            suspects = self._narrowed(self._owners({case for group in groups for case in group}), groups)
+        yield from ((promise.key, why) for promise in suspects or self._owners(last) or self._promises)
 
-    def _narrowed(self, suspects: list[Promise], groups: list[Group]) -> list[Promise]:
+    def _narrowed(self, suspects: Sequence[Promise], groups: list[Group]) -> Sequence[Promise]:
         """Halves the suspects, for as long as the freed cases of one half make the very last case fail."""
-        middle, victim = len(suspects) // 2, groups[-1][-1]
-        for half in (suspects[middle:], suspects[:middle]) if middle else ():
-            own = {case for promise in half for case in promise.seconds}
-            needed = [group for group in groups if victim in group or not own.isdisjoint(group)]
-            kept = [[case for case in group if case in own or case not in self.seconds] for group in needed]
-            last = self._play(self.after, kept)[-1]
-            if not isinstance(last, str) and not last.endings[victim].outcome.ran_well:
-                return self._narrowed(half, groups)
-        return suspects
+        middle = len(suspects) // 2
+        halves = (suspects[:middle], suspects[middle:]) if middle else ()
+        guilty = (half for half in halves if self._fails_with(half, groups))
+        return [promise for half in guilty for promise in self._narrowed(half, groups)] or suspects
+
+    def _fails_with(self, promises: Sequence[Promise], groups: list[Group]) -> bool:
+        """Whether the very last case fails when only these promises' cases are freed, and only their files run."""
+        victim, own = groups[-1][-1], {case for promise in promises for case in promise.seconds}
+        needed = [group for group in groups if victim in group or not own.isdisjoint(group)]
+        kept = [[case for case in group if case in own or case not in self._seconds] for group in needed]
+        return victim in _failures(self._stage.play(self._after, kept))
 
     def _leaks(self, group: Group, rehearsed: Rehearsed) -> Iterator[Objection]:
         """Finds state that freed cases leave to other files, and that the suite does not leave without them."""
         if not rehearsed.changed_by:
             return
         # In a file that runs nothing today, any other test shows what the suite's own fixtures leave.
-        stand_ins = [*self._without_patch(self._ended), *(other[0] for other in self.before.schedule)]
+        stand_ins = [*self._without_patch(self._stage.ended), *(other[0] for other in self._before.schedule)]
         others = self._without_patch(group) or stand_ins[:1]
-        (again,) = self._play(self.after, [group])  # now with its libraries loaded, which change state too
-        without = self._play(self.before, [others])[0] if others else ""
+        # Now its libraries are loaded, which change state too.
+        (again,) = self._stage.play(self._after, [group], watched=self._started)
+        without = self._stage.play(self._before, [others], watched=())[0] if others else ""
         usual = {} if isinstance(without, str) else without.left
         rehearsed = rehearsed if isinstance(again, str) else again
         for name, case in rehearsed.changed_by.items():
@@ -126,40 +120,18 @@ class Rehearsal:
         return [case for case in group if case in self._ran_before]
 
     def _owners(self, cases: Collection[str]) -> list[Promise]:
-        return [promise for promise in self.promises if not promise.seconds.keys().isdisjoint(cases)]
+        return [promise for promise in self._promises if not promise.seconds.keys().isdisjoint(cases)]
 
     def _blame(self, cases: Collection[str], why: str) -> list[Objection]:
         return [(promise.key, why) for promise in self._owners(cases)]
 
-    def _play(self, version: Version, groups: list[Group]) -> list[Rehearsed | str]:
-        """Gives how each group went, or why it did not end. After one that did not, a new process goes on."""
-        played: list[Rehearsed | str] = []
-        while len(played) < len(groups):
-            if clock.now() > self._deadline:
-                return played + ["the time for rehearsing ran out"] * (len(groups) - len(played))
-            with self.slot.lease(Recipe(version.loading)) as worker:
-                worker.call(serving.preload, LOAD_LIMITS, *self._libraries)
-                with self.slot.pool.checkout.turn(self.root, worker.close, alone=True) as turn:
-                    for group in groups[len(played) :]:
-                        played.append(self._play_one(worker, group, turn.journal, goes_on=group is not groups[-1]))
-                        if isinstance(played[-1], str) or clock.now() > self._deadline:
-                            break
-                    worker.dismiss()
-        return played
 
-    def _play_one(self, worker: Worker[Target], group: Group, journal: Path, *, goes_on: bool) -> Rehearsed | str:
-        freed = self._started.intersection(group)
-        seconds = FILE_SECONDS + 2 * sum(self.seconds.get(case, 0.0) for case in group)
-        limits = Limits(seconds=seconds + _GRACE, memory=psutil.virtual_memory().available)
-        try:
-            rehearsed, libraries = worker.call(
-                rehearsing.rehearse, limits, group, freed, goes_on=goes_on, seconds=seconds, journal=journal
-            )
-        except WorkerLost as lost:
-            return lost.message
-        except RuntimeError as error:  # such as `pytest.exit` in a test
-            return last_line(str(error))
-        self._libraries.update(dict.fromkeys(libraries))
-        ended = [case for case, ending in rehearsed.endings.items() if ending.outcome is not Outcome.TIMEOUT]
-        self._ended += ended
-        return rehearsed if len(ended) == len(group) else f"{group[len(ended)]} had not ended after {seconds:.0f} s"
+def _failures(played: Iterable[Rehearsed | str]) -> dict[str, str]:
+    """Gives the message of each case that failed, in order."""
+    endings = (item for group in played if not isinstance(group, str) for item in group.endings.items())
+    return {case: ending.message for case, ending in endings if not ending.outcome.ran_well}
+
+
+def _through(cases: Collection[str], groups: list[Group]) -> list[Group]:
+    """Cuts off the groups after the last that has one of the cases."""
+    return groups[: max(index for index, group in enumerate(groups) if not set(group).isdisjoint(cases)) + 1]

@@ -65,6 +65,7 @@ def _as_results(spec: TargetSpec, found: Inventory) -> Results:
         hints=found.hints,
         looked_at=found.looked_at,
         config=found.config,
+        uncollected=found.uncollected,
         absences=found.absences,
         backwards=found.backwards,
         tests=list(found.tests),

@@ -5,15 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
+import psutil
+from msgspec.structs import replace
+
 from gradaudit.common.errors import InputError
 from gradaudit.scan.decide import Decision
 from gradaudit.scan.evidence import Evidence
-from gradaudit.scan.records import Results, Verdict
-from gradaudit.scan.rehearsal import Objection, Promise, Rehearsal, Version
+from gradaudit.scan.measure import Job, measure
+from gradaudit.scan.records import Engine, Results, Verdict
+from gradaudit.scan.rehearsal import Objection, Promise, Rehearsal
+from gradaudit.scan.stage import Version
 from gradaudit.scan.worker.survey import Picture, picture
 from gradaudit.source.patch import Changes
 from gradaudit.targets.interface import Routing, Target
-from gradaudit.targets.records import TargetSpec, Watched, plain_id
+from gradaudit.targets.records import Lift, TargetSpec, Watched, plain_id
 from gradaudit.workers.pool import LOAD_LIMITS, Recipe
 from gradaudit.workers.process import WorkerLost
 from gradaudit.workers.serving import Loading
@@ -45,6 +50,7 @@ class Tried:
     # By marker, case or routing: how the patch broke its promise.
     objections: dict[object, str] = field(default_factory=dict)
     emptied: list[str] = field(default_factory=list)  # the CI commands that it leaves without a test
+    files_not_run: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +62,8 @@ class Trial:
     evidence: Evidence
 
     def of(self, offer: Offer, changes: Changes) -> Tried:
-        promises = list(self._promises(offer))
-        devices = {self.evidence.cases[case].device for promise in promises for case in promise.seconds}
+        enabled = (*(case for d in offer.decisions for case in d.enables), *(test.id for test in offer.routed))
+        devices = {self.evidence.cases[case].device for case in enabled}
         loadings = [self.results.target_kind.ordinary_loading(self.spec, patch) for patch in ({}, changes)]
         tried, imported, found = Tried(), set[str](), list[Objection]()
         for slot in [slot for slot in self.slots if slot.device in devices] or self.slots[:1]:
@@ -68,17 +74,25 @@ class Trial:
                 keys = [offer.routing] if any(offer.routing) else offer.keys
                 return Tried(dict.fromkeys(keys, f"its patch could not be tried: {error}"))
             imported |= after.imported
-            tried.emptied = [job for job, selects in before.jobs.items() if selects and not after.jobs.get(job)]
+            tried.emptied = [job for job, cases in before.jobs.items() if cases and not after.jobs.get(job)]
             old, new = Version(loadings[0], before.schedule), Version(loadings[1], after.schedule)
-            rehearsal = Rehearsal(slot=slot, root=self.root, before=old, after=new, promises=promises)
-            found += list(_broken_promises(offer, self._excused(offer), before, after)) or rehearsal.objections()
+            rehearsal = Rehearsal(slot, self.root, old, new, list(self._promises(offer, before)))
+            stages = (
+                _broken_promises(offer, self._excused(offer), before, after),
+                _left_without_a_job(offer, before, after),
+                self._weakened(offer, slot, old.loading, before),
+                rehearsal.in_its_files(),
+                rehearsal.in_the_whole_suite(self.results.policy.rehearsal),
+            )
+            found += next(filter(None, map(list, stages)), [])
+            tried.files_not_run = max(tried.files_not_run, rehearsal.files_not_run)
         why = "its patch could not be tried: another copy of the file was imported"
         files = {d.marker.key: d.marker.file for d in offer.decisions if d.marker.file in changes}
         found[:0] = [(key, why) for key, file in files.items() if file not in imported]
         tried.objections = dict(reversed(found))
         return tried
 
-    def _promises(self, offer: Offer) -> Iterator[Promise]:
+    def _promises(self, offer: Offer, before: Picture) -> Iterator[Promise]:
         """Gives one for each marker. The cases of a helper's default, and routed tests, can fail one by one."""
         for decision in offer.decisions:
             marker, patch = decision.marker, decision.verdict.patch
@@ -89,8 +103,29 @@ class Trial:
                 yield from (Promise(case, {plain_id(case): own}, starts=False) for case, own in seconds.items())
             else:
                 plain = {plain_id(case): own for case, own in seconds.items()}
-                yield Promise(marker.key, plain, starts=marker.action != "fast_mode")
+                imports = not plain.keys() <= before.states.keys()
+                yield Promise(marker.key, plain, starts=marker.action != "fast_mode", imports=imports)
         yield from (Promise(test.id, {test.id: test.seconds_ours}, starts=False) for test in offer.routed)
+
+    def _weakened(self, offer: Offer, slot: LocalSlot, today: Loading[Target], before: Picture) -> Iterator[Objection]:
+        """Finds what is called slow because it asks for torch's slow mode: with it, a test makes more full checks."""
+        for decision in offer.decisions if self.results.tests else ():
+            rows = (self.evidence.worst(case, Engine.TORCH) for case in decision.enables)
+            fast = (row for row in rows if row and row.fast_checks and row.device == slot.device)
+            row = next((row for row in fast if row.plain in before.states), None)
+            if row and decision.marker.action == "skip":
+                job = Job(
+                    loading=today,
+                    reuses_workers=False,
+                    case=replace(row, lift=Lift.NOTHING),
+                    engine=Engine.TORCH,
+                    seconds=self.results.policy.budget,
+                    memory=psutil.virtual_memory().available,
+                    root=self.root,
+                    runs=1,
+                )
+                if (measure(slot, job)[0].full_checks or 0) > (row.full_checks or 0):
+                    yield decision.marker.key, f"it asks for full mode: without it, {row.plain} would run in fast mode"
 
     def _excused(self, offer: Offer) -> set[str]:
         """Finds the cases whose state cannot be foretold: idle or routed ones, and those that two patches hold."""
@@ -129,6 +164,15 @@ def _broken_promises(offer: Offer, excused: Collection[str], before: Picture, af
         blamed = blamed or [d for d in offer.decisions if d.marker.file.endswith(case.partition("::")[0])]
         for key in [decision.marker.key for decision in blamed] or offer.keys:
             yield key, f"its patch failed a trial: {case} {what}"
+
+
+def _left_without_a_job(offer: Offer, before: Picture, after: Picture) -> Iterator[Objection]:
+    """Finds the cases that CI selects today, as by their mark, and that none of its commands would select."""
+    still_run = frozenset().union(*after.jobs.values())
+    for decision in offer.decisions:
+        for case in sorted(set(map(plain_id, decision.enables)) - still_run):
+            if job := next((job for job, cases in before.jobs.items() if case in cases), None):
+                yield decision.marker.key, f"without it, no CI job would run {case}: only {job} selects it"
 
 
 def _picture(slot: LocalSlot, loading: Loading[Target]) -> Picture:

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from gradaudit.source.parsed import Node, Source
+from gradaudit.source.parsed import Function, Node, Source
 
 
 def branch_of(source: Source, node: ast.AST) -> Node | None:
@@ -13,6 +13,19 @@ def branch_of(source: Source, node: ast.AST) -> Node | None:
             return node
         node = parent
     return None
+
+
+def may_be_passed_over(source: Source, node: Node, function: Function) -> bool:
+    """Whether its function can end well without it: it stands in a branch, or after a way out."""
+    branch = branch_of(source, node)
+    exits = (each for each in ast.walk(function) if isinstance(each, ast.Return | ast.Continue | ast.Break))
+    inside = set(source.ancestors(node))
+    own = (each for each in exits if each not in inside and _function_around(source, each) in inside)
+    return bool(branch and branch.lineno > function.lineno) or any(each.lineno < node.lineno for each in own)
+
+
+def _function_around(source: Source, node: ast.AST) -> Function:
+    return next(parent for parent in source.ancestors(node) if isinstance(parent, Function))
 
 
 def _chooses(parent: ast.AST, child: ast.AST) -> bool:

@@ -17,7 +17,8 @@ _PREPARES = re.compile(
     r"requires_grad_|(?:manual_)?seed|double|to|eval|train|zero_grad|print|append|setdefault|update|skip|detach_"
 )
 _OTHER_FRAMEWORKS = ("jax", "autograd", "tensorflow", "chainer", "paddle", "oneflow", "scipy", "warp")
-_PLAIN = ast.Import | ast.ImportFrom | ast.Pass | ast.Continue | ast.Break | ast.Raise | Function
+_PLAIN = ast.Import | ast.ImportFrom | ast.Pass | ast.Raise | Function
+_JUMP = ast.Continue | ast.Break
 
 
 class CheckFinder:
@@ -41,7 +42,7 @@ class CheckFinder:
         """Whether the statements make a check, and do nothing else but prepare it."""
         calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
         checks = any(self._means_a_checker(source, call.func) for call in calls)
-        return checks and self._only_check(source, statements, results=set())
+        return checks and self._only_check(source, [*statements, *_jumped_over(source, statements)], results=set())
 
     def leads_elsewhere(self, source: Source, call: ast.AST) -> bool:
         """Whether the call is surely of something else, such as a layer with an option of the same name."""
@@ -90,7 +91,7 @@ class CheckFinder:
             return self._only_check(
                 source, [*statement.body, *handlers, *statement.orelse, *statement.finalbody], results
             )
-        if isinstance(statement, _PLAIN):
+        if isinstance(statement, _PLAIN | _JUMP):
             return True
         parts = list(ast.walk(statement))
         checks = [part for part in parts if isinstance(part, ast.Call) and self._means_a_checker(source, part.func)]
@@ -126,6 +127,16 @@ class CheckFinder:
         names = {name for text in direct for name in _DEFINITION.findall(text)}
         others = (text for text in texts if "test" in text or "check" in text)
         return names.union(*(_DEFINITION.findall(text) for text in others if any(_imports(text, names))))
+
+
+def _jumped_over(source: Source, statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """Finds the code outside the statements that a `continue` or a `break` among them would leave out."""
+    inner = {node for statement in statements for node in ast.walk(statement)}
+    for jump in (node for node in inner if isinstance(node, _JUMP)):
+        loop = next(each for each in source.ancestors(jump) if isinstance(each, ast.For | ast.While))
+        if loop not in inner:
+            body = (each for top in loop.body for each in ast.walk(top) if isinstance(each, ast.stmt))
+            yield from (each for each in body if isinstance(jump, ast.Break) or each.lineno > jump.lineno)
 
 
 def _is_used_later(source: Source, assignment: ast.Assign | ast.AnnAssign | ast.AugAssign) -> bool:

@@ -50,16 +50,19 @@ class Target(Protocol):
         """Lists the cases of an ordinary run in order, by file. Cases that share no state need not be listed."""
         return []
 
-    def rehearse(self, cases: Sequence[str], watched: Collection[str], goes_on: bool) -> Rehearsed:
-        """Runs a group of the schedule, or part of one, as an ordinary run does. `goes_on` says if another follows."""
-        return Rehearsed({}, {}, {})
+    def rehearse(self, cases: Sequence[str], watched: Collection[str] | None, goes_on: bool) -> Rehearsed:
+        """Runs a group of the schedule, or part of one, as an ordinary run does. `goes_on` says if another follows.
+
+        Unless `watched` is None, it also compares the state of the process: around the group, and around those cases.
+        """
+        return Rehearsed({})
 
     def settings(self) -> dict[str, str]:
         """Describes the settings of the process, as loading has left them."""
         return {}
 
-    def jobs(self) -> dict[str, bool]:
-        """Tells whether each of the project's CI commands that selects cases finds any."""
+    def jobs(self) -> dict[str, frozenset[str]]:
+        """Tells which cases each of the project's CI commands selects."""
         return {}
 
 

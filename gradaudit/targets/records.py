@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from gradaudit.common.records import Ending, Outcome
-from gradaudit.common.sites import Site
+from gradaudit.common.sites import Place, Site
 from gradaudit.source.backwards import Backward
 from gradaudit.source.parsed import Span
 from gradaudit.source.reasons import About
@@ -80,6 +80,14 @@ class HelperCall(Struct, frozen=True, order=True):
     group: str  # its value on the marker's axis, which it shares with the other calls of the same tests
 
 
+class Branch(Struct, frozen=True, order=True):
+    """A call that stands under a condition, and leads to a marker in a helper."""
+
+    file: str
+    span: Span
+    cases: tuple[str, ...]  # those that may make it
+
+
 class Marker(Struct, frozen=True, kw_only=True):
     """A place in source that holds cases back, weakens them or expects them to fail."""
 
@@ -102,6 +110,8 @@ class Marker(Struct, frozen=True, kw_only=True):
     gated: bool = False  # whether only a run of a test shows if it acts
     shared: bool = False  # whether it stands outside any test
     calls: tuple[HelperCall, ...] = ()  # for a helper's default
+    branches: tuple[Branch, ...] = ()  # each must be seen to run
+    unfreeable: dict[str, str] = {}  # the cases for which a helper's default must stay, each with why
 
     @property
     def key(self) -> tuple[str, Span]:
@@ -153,6 +163,7 @@ class Watched(Struct, frozen=True, kw_only=True):
     settled: bool = False  # whether gradaudit's checker was tried on each of its checks, and did not disturb it
     sites: tuple[Site, ...] = ()
     acted: tuple[tuple[str, Span], ...] = ()  # the guards that held a check back, and the pins that weakened one
+    lines: tuple[Place, ...] = ()  # those on its ways to guards and pins
     backwards: tuple[Backward, ...] = ()  # the hand-written ones that its checks ran
 
 
@@ -187,6 +198,7 @@ class Inventory:
     backwards: tuple[Backward, ...] = ()  # the hand-written ones in the project's source
     looked_at: str = ""  # a sentence
     config: str = ""  # the file that holds, or would hold, the options of the whole suite; empty for part of a suite
+    uncollected: tuple[str, ...] = ()  # the suite's files that were not imported here, by node id
 
 
 class State(NamedTuple):
@@ -203,5 +215,6 @@ class Rehearsed:
     """How a group of cases went in an ordinary run."""
 
     endings: dict[str, Ending]  # it stops at the first that runs out of time
-    left: dict[str, str]  # the state of the process that it left changed, by name
-    changed_by: dict[str, str]  # for such a name, the watched case that changed it
+    left: dict[str, str] = field(default_factory=dict)  # the state of the process that it left changed, by name
+    changed_by: dict[str, str] = field(default_factory=dict)  # for such a name, the watched case that changed it
+    seconds: float = 0.0

@@ -30,6 +30,7 @@ class Turn:
 class Checkout:
     def __init__(self, scratch: Path, out: Path | None) -> None:
         self._scratch, self._out = scratch, out
+        self._began = scratch.stat().st_mtime_ns  # by the file system's clock
         self._litter: Litter | None = None
         self._numbers = itertools.count()
         self._change = threading.Condition()
@@ -42,7 +43,7 @@ class Checkout:
         turn = Turn(self._scratch / f"{next(self._numbers)}{JOURNAL}", alone)
         with self._change:
             own = None if site_packages(Path(root)) else Path(root)
-            litter = self._litter = self._litter or Litter(own, self._scratch, self._out)
+            litter = self._litter = self._litter or Litter(own, self._scratch, self._out, self._began)
             self._waiting_alone += alone
             self._change.wait_for(lambda: not self._turns if alone else self._has_room())
             self._waiting_alone -= alone

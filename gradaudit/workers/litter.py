@@ -1,14 +1,16 @@
 """Finds and removes the files that runs have made, by the traces that those leave."""
 
+import filecmp
 import os
 import pickle
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gradaudit.workers.traces import MADE, is_signed
+from gradaudit.workers.traces import IMPORTS, MADE, ORIGINALS, is_signed
 
 JOURNAL = ".journal"
 MOST_ENTRIES = 200_000  # of a checkout. In deeper folders than those, only the journals find litter
@@ -43,12 +45,13 @@ def _listing(folder: str) -> list[str]:
 class Litter:
     """Knows a checkout as it was before the first run. `scratch` holds the journals."""
 
-    def __init__(self, root: Path | None, scratch: Path, out: Path | None) -> None:
+    def __init__(self, root: Path | None, scratch: Path, out: Path | None, began: int) -> None:
         self._scratch, self._out = scratch.resolve(), out and out.resolve()
+        self._root = root and root.resolve()
         self._before: dict[str, Stamp] = {}
         self._folders: dict[str, Stamp | None] = {}
         self._foreign: set[str] = set()
-        folders = [str(root.resolve())] if root else []
+        folders = [str(self._root)] if root else []
         for folder in folders:
             stamp, paths = _stamp(folder), _listing(folder)
             if len(self._before) + len(paths) > MOST_ENTRIES or folder == str(self._scratch):
@@ -61,11 +64,13 @@ class Litter:
                     self._before[path] = stamp
                     if stat.S_ISDIR(stamp.mode) and path.rpartition("/")[2] not in _NOT_THE_PROJECTS:
                         folders.append(path)
-        self._signature_is_ours = not any(is_signed(stamp.mode) for stamp in self._before.values())
+        signed = {path: stamp for path, stamp in self._before.items() if is_signed(stamp.mode)}
+        self._signature_is_ours = all(stamp.modified >= began for stamp in signed.values())
+        self.made_by_loading = set(signed) if self._signature_is_ours and (scratch / IMPORTS).exists() else set()
         (scratch / _SAVED).write_bytes(pickle.dumps(self))
 
     def find(self) -> Findings:
-        made, touched = self._journals()
+        made, touched = _read_journals(self._scratch, f"*{JOURNAL}")
         made = {path for path in made - touched if path not in self._before and _stamp(path)}
         made = {path for path in made if touched.isdisjoint(map(str, Path(path).parents))}  # a folder that was moved
         changed = [folder for folder, stamp in self._folders.items() if _stamp(folder) != stamp]
@@ -81,9 +86,7 @@ class Litter:
 
     def remove(self) -> None:
         """Removes what was made. A folder stays if anything else is in it."""
-        for path in map(Path, sorted(self.find().made, reverse=True)):
-            with suppress(OSError):
-                path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+        _remove(self.find().made)
         for journal in self._scratch.glob(f"*{JOURNAL}"):
             journal.unlink()
 
@@ -93,16 +96,19 @@ class Litter:
         streams = {os.path.realpath(f"/dev/fd/{number}") for number in (1, 2)}
         return [Path(path) for path in sorted(files) if not self._is_output(path) and path not in streams]
 
+    def keep_originals(self) -> None:
+        """Copies to the output folder what runs have overwritten in the checkout, and not put back."""
+        for path in self.changed() if self._root and self._out else ():
+            assert self._root and self._out
+            copy = self._scratch / ORIGINALS / path.relative_to(path.anchor)
+            if copy.is_file() and not (path.is_file() and filecmp.cmp(copy, path, shallow=False)):
+                kept = self._out / ORIGINALS / path.relative_to(self._root)
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                if not kept.exists():  # an earlier scan's is the older
+                    shutil.copy(copy, kept)
+
     def _is_output(self, path: str) -> bool:
         return Path(path).parent == self._out
-
-    def _journals(self) -> tuple[set[str], set[str]]:
-        made, touched = set[str](), set[str]()
-        for journal in self._scratch.glob(f"*{JOURNAL}"):
-            for record in journal.read_bytes().split(b"\0")[:-1]:
-                if not (path := os.fsdecode(record[1:])).startswith(f"{self._scratch}/"):
-                    (made if record.startswith(MADE) else touched).add(path)
-        return made, touched
 
     def _new_within(self, folders: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
         for folder in (folder for folder in folders if not Path(folder).is_symlink()):
@@ -112,7 +118,27 @@ class Litter:
                     yield from self._new_within([path] if stat.S_ISDIR(stamp.mode) else [])
 
 
+def _read_journals(scratch: Path, pattern: str) -> tuple[set[str], set[str]]:
+    """Gives the paths that were made, and those that were there and were touched."""
+    made, touched = set[str](), set[str]()
+    for journal in scratch.glob(pattern):
+        for record in journal.read_bytes().split(b"\0")[:-1]:
+            if not (path := os.fsdecode(record[1:])).startswith(f"{scratch}/"):
+                (made if record.startswith(MADE) else touched).add(path)
+    return made, touched
+
+
+def _remove(paths: Iterable[str]) -> None:
+    for path in map(Path, sorted(paths, reverse=True)):
+        with suppress(OSError):
+            path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
 def remove_saved(scratch: Path) -> None:
     """Cleans up for a scan that has ended, however it did."""
+    made, _ = _read_journals(scratch.resolve(), IMPORTS)
     with suppress(OSError, EOFError, pickle.UnpicklingError):
-        pickle.loads((scratch / _SAVED).read_bytes()).remove()
+        (litter := pickle.loads((scratch / _SAVED).read_bytes())).remove()
+        made |= litter.made_by_loading
+        litter.keep_originals()
+    _remove(made)

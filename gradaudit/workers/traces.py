@@ -5,6 +5,7 @@ the group cannot read what others can. Nobody chooses that mode.
 """
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 MADE, TOUCHED = b"+", b"~"  # before a path in the journal: the run created it, or changed what was there
+ORIGINALS = "originals"  # the folder for what a run has overwritten: beside its journal, and later among the output
+IMPORTS = "imports"  # the journal of what loading makes. Any case may need that, so it lasts as long as the scan
+_LARGEST_ORIGINAL = 100 << 20
 _GROUP_READS, _OTHERS_READ = 0o040, 0o004
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _NEW_PATH = {"os.mkdir": 0, "os.link": 1, "os.symlink": 1, "sqlite3.connect": 0}  # its place among the arguments
@@ -30,7 +34,7 @@ def tracing(journal: Path) -> Iterator[None]:
     _install()
     os.umask((umask := os.umask(0o077)) | _GROUP_READS)
     with journal.open("ab", buffering=0) as file:
-        _open.append(_Journal(file.fileno()))
+        _open.append(_Journal(file.fileno(), journal.with_name(ORIGINALS)))
         try:
             yield
         finally:
@@ -51,12 +55,13 @@ def _install() -> None:
 class _Journal:
     """Is written before each operation, so that it is whole whenever the process is killed."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, originals: Path) -> None:
+        self._descriptor, self._originals = descriptor, originals
         self._made: set[Path] = set()
+        self._is_copying = False
 
     def note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not arguments[2] & _WRITES:
+        if self._is_copying or (event == "open" and not arguments[2] & _WRITES):
             return
         path = _absolute(arguments[_NEW_PATH.get(event, 0)])
         if event == "os.rename":
@@ -80,6 +85,20 @@ class _Journal:
         if what == MADE:
             self._made.add(path)
         os.write(self._descriptor, what + bytes(path) + b"\0")
+        if what == TOUCHED:
+            with suppress(OSError):
+                self._keep_original(path)
+
+    def _keep_original(self, path: Path) -> None:
+        """A test that means to put a file back cannot, if it is killed first."""
+        copy = self._originals / path.relative_to(path.anchor)
+        if path.is_file() and path.stat().st_size <= _LARGEST_ORIGINAL and not copy.exists():
+            self._is_copying = True
+            try:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, copy)
+            finally:
+                self._is_copying = False
 
 
 def _absolute(name: Any) -> Path:

@@ -13,6 +13,7 @@ from gradaudit.scan.records import Engine, Patch, Results, Verdict
 from gradaudit.scan.routing import prospect
 from gradaudit.source.reasons import About
 from gradaudit.targets.records import Lift
+from gradaudit.workers.traces import ORIGINALS
 
 
 def headline(conclusion: Conclusion) -> Iterator[str]:
@@ -53,8 +54,16 @@ def asides(conclusion: Conclusion) -> Iterator[str]:
         yield f"{count(stopped, 'test')} met --timeout or --memory, so not all checks were seen."
     for job in dict.fromkeys(conclusion.emptied):
         yield f"After the patch, the job at {job} will be empty of scanned tests. With no others, pytest exits 5."
+    if files := conclusion.files_not_run:
+        yield (
+            f"The freed tests pass in their own files. {count(files, 'other file')} did not run with them, since the "
+            f"suite takes over {results.policy.rehearsal:g} s: let CI run it before you merge, or raise --rehearsal."
+        )
     if changed := conclusion.changed:
-        yield f"Changed while the cases ran, and not put back: {summarize(changed, most=20)}."
+        yield (
+            f"Changed while the cases ran, and not put back: {summarize(changed, most=20)}. "
+            f"What Python code overwrote is kept in the output folder, in {ORIGINALS}/."
+        )
     if conclusion.root is None and any(map(conclusion.edits, Patch)):
         yield "There is no patch, because the scanned sources have changed or are not on this machine."
 
@@ -117,7 +126,7 @@ def _switch(conclusion: Conclusion) -> Iterator[str]:
             f"and fail {count(len(change.failing), 'test')}."
         )
         if routing.config:
-            exempt = f", and exempts {count(len(routing.exempt), 'test')}" if routing.exempt else ""
+            exempt = f", with {count(len(routing.exempt), 'exemption')}" if routing.exempt else ""
             sentence += f" switch.patch adds it{exempt}."
         elif routing.marked:
             sentence += f" switch.patch marks {count(len(routing.marked), 'test')} instead."

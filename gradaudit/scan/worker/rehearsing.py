@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from gradaudit.common import clock
 from gradaudit.scan.worker.alarm import within
 from gradaudit.scan.worker.libraries import libraries_among, modules_since
 from gradaudit.targets.interface import Target
@@ -12,10 +14,16 @@ from gradaudit.workers.traces import tracing
 
 
 def rehearse(
-    target: Target, cases: Sequence[str], watched: Collection[str], *, goes_on: bool, seconds: float, journal: Path
+    target: Target,
+    cases: Sequence[str],
+    watched: Collection[str] | None,
+    *,
+    goes_on: bool,
+    seconds: float,
+    journal: Path,
 ) -> tuple[Rehearsed, list[str]]:
     """Also gives the libraries that the cases imported."""
-    loaded = set(sys.modules)
+    loaded, start = set(sys.modules), clock.now()
     with tracing(journal):
-        rehearsed = within(seconds, lambda: target.rehearse(cases, watched, goes_on)) or Rehearsed({}, {}, {})
-    return rehearsed, libraries_among(modules_since(loaded))
+        rehearsed = within(seconds, lambda: target.rehearse(cases, watched, goes_on)) or Rehearsed({})
+    return replace(rehearsed, seconds=clock.now() - start), libraries_among(modules_since(loaded))

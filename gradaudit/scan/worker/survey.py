@@ -16,7 +16,7 @@ class Picture(NamedTuple):
     states: dict[str, State]
     schedule: list[list[str]]
     settings: dict[str, str]
-    jobs: dict[str, bool]
+    jobs: dict[str, frozenset[str]]
     imported: set[str]  # the patched files that were really loaded
 
 

@@ -14,6 +14,11 @@ from gradaudit.targets.suite.marker import MACHINE
 
 _CI = ("tox.ini", "noxfile.py", ".*.y*ml", "azure*.y*ml", ".github/**/*.y*ml", ".circleci/*.yml", "Jenkinsfile")
 _TASKS = ("Makefile", "[jJ]ustfile", "*.toml", "setup.cfg", "*.sh", "*.y*ml", "*/*.sh", ".ci/*")
+_RUNNERS = {
+    "Makefile": r"\bmake\b",
+    **dict.fromkeys(("justfile", "Justfile"), r"\bjust\b"),
+    **dict.fromkeys(("pyproject.toml", "pixi.toml", "hatch.toml", "tox.toml"), r"\b(?:hatch|pixi|poe|pdm|tox|task)\b"),
+}
 _COMMAND = re.compile(r"(?<![\w.\[-])py\.?test(?![\w.=<>\]-])|\bPYTEST_\w*(?:OPTS|ARGS)\b")
 _NO_RUN = re.compile(r"""\b(?:install|deps|add)\b|^\W*pytest\W*(?:[=<>~].*)?,$|^\s*pytest\s*[=<>~]|\bname:""")
 _CHOICE = re.compile(r"""[\s"'=]-m(?:["'],)?[\s=]*(?:\\?"([^"\\]+)\\?"|'([^']+)'|(\w+))""")
@@ -36,6 +41,11 @@ class Command(NamedTuple):
     choice: str  # the expression that it passes to `-m`
     in_ci: bool  # whether its file is one of CI's own
     binding: bool  # whether the marks that it deselects count as left out
+    is_run: bool  # whether CI may reach it, as it does a Makefile's only if it calls make
+
+    @property
+    def title(self) -> str:
+        return f"{self.place} (-m {self.choice})" if self.choice else self.place
 
 
 @cache
@@ -51,7 +61,9 @@ def commands(root: Path) -> tuple[Command, ...]:
         calls = [(f"{path.relative_to(root)}:{line}", options, choice_in(options)) for line, options in _calls(text)]
         is_job = path in jobs or (path.suffix == ".sh" and any(path.name in texts[job] for job in jobs))
         binding = is_job or all(choice for _, _, choice in calls)
-        found += [Command(*call, in_ci=path in jobs, binding=binding) for call in calls]
+        runner = _RUNNERS.get(path.name, re.escape(path.name))
+        is_run = path in jobs or not jobs or any(re.search(runner, texts[job]) for job in jobs)
+        found += [Command(*call, in_ci=path in jobs, binding=binding, is_run=is_run) for call in calls]
     return tuple(found)
 
 

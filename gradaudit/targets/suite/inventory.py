@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +47,8 @@ class Collected:
         listed = set(tests).union(*(marker.covers for marker in markers))
         items = {case: item for case, item in self.items.items() if case in listed}
         asked = {case: item for case, item in tests.items() if item in self.selected or not self.spec.pytest_args}
-        config = self._config() if len(asked) == len(tests) else None
+        unseen = self._unseen_files()
+        config = self._config(unseen) if len(asked) == len(tests) else None
         files = {*project.modules(), *project.extensions(), *(path for path, _ in self.sources.markers)}
         files.update(project.root / call.file for marker in markers for call in marker.calls)
         collected = f"{count(len(self.items), 'test')} in {count(len({i.path for i in self.items.values()}), 'file')}"
@@ -62,11 +63,12 @@ class Collected:
             | scopes.held_elsewhere,
             problems=tuple(self.problems),
             hints=tuple(hints(self.sources, tests.values())),
-            tests=tuple(self._unwatched(case, item) for case, item in asked.items()),
+            tests=tuple(self._unwatched(case, item, scopes) for case, item in asked.items()),
             absences=(*checks_left_out(project.root), *self.sites.absences(self.items.values(), set(tests.values()))),
             backwards=tuple(self.backwards),
             looked_at=f"Looked at {collected}; {len(tests):,} may reach gradcheck or gradgradcheck.",
             config=project.name(config) if config else "",
+            uncollected=tuple(path.relative_to(self.config.rootpath.resolve()).as_posix() for path in unseen),
         )
 
     def _case(self, case: str, item: pytest.Item) -> Case:
@@ -75,8 +77,9 @@ class Collected:
         weight = sum(math.log(n) for n in numbers if type(n) is int and n > 0)
         return Case(id=case, op=item.nodeid, check="", device=self.device, dtype="", mode="", weight=weight)
 
-    def _unwatched(self, case: str, item: pytest.Item) -> Watched:
+    def _unwatched(self, case: str, item: pytest.Item, scopes: MarkerScopes) -> Watched:
         test, runs = self.sites.definition(item), item in self.selected and item not in self.held
+        test = None if test and scopes.has_unseen_heirs(test) else test  # whom a mark on it would reach too
         is_accounted_for = runs or any(marker.surely_holds for marker in self.sources.markers_on(item).values())
         return Watched(
             id=case,
@@ -89,15 +92,19 @@ class Collected:
             sites=() if runs else tuple(self.sites.completed(item, ())),
         )
 
-    def _config(self) -> Path | None:
-        """Finds the file for options of the whole suite, unless a file with checks was left out here."""
+    def _unseen_files(self) -> list[Path]:
+        """Finds the suite's files of tests that were not imported here."""
         project, root = self.sources.project, self.config.rootpath.resolve()
         folders = [found for pattern in self.config.getini("testpaths") for found in root.glob(pattern)] or [root]
-        seen = {item.path.resolve() for item in self.items.values()}
-        for path in project.users.files:
-            is_unseen = path not in seen and self.sources.is_test_file(path) and any(map(path.is_relative_to, folders))
-            if is_unseen and re.search(rb"grad_?check", path.read_bytes()):
-                return None
+        seen = {*project.modules(), *(path.resolve() for path in {item.path for item in self.items.values()})}
+        files = (path for path in project.users.files if path not in seen and self.sources.is_test_file(path))
+        return [path for path in files if path.is_relative_to(root) and any(map(path.is_relative_to, folders))]
+
+    def _config(self, unseen: Iterable[Path]) -> Path | None:
+        """Finds the file for options of the whole suite, unless a file with checks was left out here."""
+        project = self.sources.project
+        if any(re.search(rb"grad_?check", path.read_bytes()) for path in unseen):
+            return None
         config = self.config.inipath.resolve() if self.config.inipath else project.root / "pytest.ini"
         return config if project.owns(config) else None
 

@@ -8,7 +8,9 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 import pytest
@@ -19,6 +21,8 @@ from gradaudit.targets.records import Lift
 from gradaudit.targets.suite.find_guards import is_exit
 from gradaudit.targets.suite.items import TAG
 from gradaudit.targets.suite.marker import SuiteMarker
+from gradaudit.workers.process import SCRATCH
+from gradaudit.workers.traces import IMPORTS, tracing
 
 OBSERVER = "_@gradaudit"  # the name by which tagged code knows its `Observer`; no source can spell it
 
@@ -51,12 +55,15 @@ class Observer:
     def __init__(self, config: object) -> None:
         self.lift = Lift.NOTHING
         self.acted: set[int] = set()  # the pins that were read, and the `if`s that would have held something back
+        self.lines: set[tuple[str, int]] = set()  # those on the way to any of them, whether it acted or not
+        self.imports = ExitStack()  # traces the rest of a file that would have skipped itself, until it is collected
         self.dormant: set[int] = set()  # the skips whose conditions are false here
         self.import_seconds: dict[int, float] = {}  # of the rest of a file that would have skipped itself
         self._skipped_at: dict[int, float] = {}
         self._condition_names = {"os": os, "sys": sys, "platform": platform, "config": config}
 
     def holds(self, number: int, lifted_at: int, condition: object) -> bool:
+        self.lines.update((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe()))
         if not condition:
             return False
         self.acted.add(number)
@@ -73,6 +80,7 @@ class Observer:
 
     def go_on(self, number: int) -> None:
         self._skipped_at[number] = clock.now()
+        self.imports.enter_context(tracing(Path(os.environ[SCRATCH], IMPORTS)))
 
     def tag_module(self, tag: pytest.MarkDecorator, namespace: dict[str, object]) -> None:
         if (number := tag.args[0]) in self._skipped_at:

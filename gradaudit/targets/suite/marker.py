@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from gradaudit.source.parsed import Function, Node, Source, dotted, keyword, last_name
 from gradaudit.source.reasons import About
@@ -77,6 +78,14 @@ class SuiteMarker:
         return lift_of(self.about, pin=self.form == "pin") if liftable else None
 
 
+class Use(NamedTuple):
+    """A piece of the project's code."""
+
+    path: Path
+    source: Source
+    node: Node
+
+
 @dataclass(frozen=True)
 class Conventions:
     """What the suite's configuration says."""
@@ -102,7 +111,7 @@ def function_of(source: Source, node: ast.AST) -> Function | None:
     return next((p for p in reversed(list(source.ancestors(node))) if isinstance(p, Function)), None)
 
 
-def is_fixture(scope: Scope) -> bool:
+def is_fixture(scope: Scope | None) -> bool:
     return any("fixture" in dotted(decorator) for decorator in getattr(scope, "decorator_list", ()))
 
 

@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -18,15 +18,19 @@ from gradaudit.source.parsed import Function, Node, Source
 from gradaudit.source.removal import removable
 from gradaudit.source.users import exports
 from gradaudit.targets.suite.items import without_parameters
-from gradaudit.targets.suite.marker import SuiteMarker, function_of, is_fixture, qualified_name
+from gradaudit.targets.suite.marker import SuiteMarker, Use, function_of, is_fixture, qualified_name
 from gradaudit.targets.suite.sources import SuiteSources
+
+_UNSEEN = "{} may use it too, and was not collected; scan a path that includes it"
 
 
 class Obstacles:
     def __init__(self, sources: SuiteSources, items: Mapping[str, pytest.Item]) -> None:
         self._sources, self._project, self._items = sources, sources.project, items
+        self._unseen_users: dict[tuple[ast.AST, bool], str | None] = {}  # by statement at the top of a file
 
-    def of(self, number: int) -> str:
+    def of(self, number: int, ways: Iterable[Use]) -> str:
+        """`ways` are the calls by which tests come to a marker in a helper."""
         path, marker = self._sources.markers[number]
         source = self._project.source(path)
         if number in self._sources.observer.dormant:
@@ -37,9 +41,11 @@ class Obstacles:
             return "stands outside the tests"
         if path not in self._seen:
             return "its own file was not collected; scan a path that includes it"
-        carriers = self._carriers(source, path, marker)
-        if user := self._unseen_user(path, marker, carriers):
-            return f"{user} may use it too, and was not collected; scan a path that includes it"
+        carriers = self._carriers(source, path, marker.node)
+        if user := self._unseen_user(path, marker.form == "param" or is_fixture(marker.scope), carriers):
+            return _UNSEEN.format(user)
+        if why := self.unseen_use(ways):
+            return why
         if place := next(self._unrun(source, path, marker, carriers), None):
             return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.
@@ -52,9 +58,23 @@ class Obstacles:
             return f"other code uses {marker.scope.name}, and would change too"
         return ""
 
-    def _unseen_user(self, path: Path, marker: SuiteMarker, carriers: list[tuple[str, Path]]) -> str | None:
-        if (marker.form == "param" or is_fixture(marker.scope)) and not self._sources.is_test_file(path):
-            # It may end up in a fixture, which tests get without any import.
+    def unseen_use(self, uses: Iterable[Use]) -> str:
+        """Names a file that was not collected, and that has one of them or may import or inherit it."""
+        user = next(filter(None, map(self._unseen_user_of, uses)), None)
+        return _UNSEEN.format(user) if user else ""
+
+    def _unseen_user_of(self, use: Use) -> str | None:
+        if use.path not in self._seen and self._sources.is_test_file(use.path):
+            return self._project.name(use.path)
+        key = [use.node, *use.source.ancestors(use.node)][-2], is_fixture(function_of(use.source, use.node))
+        if key not in self._unseen_users:
+            self._unseen_users[key] = self._unseen_user(
+                use.path, key[1], self._carriers(use.source, use.path, use.node)
+            )
+        return self._unseen_users[key]
+
+    def _unseen_user(self, path: Path, in_a_fixture: bool, carriers: list[tuple[str, Path]]) -> str | None:
+        if in_a_fixture and not self._sources.is_test_file(path):  # which tests get without any import
             within = path.parent if path.name == "conftest.py" else self._project.root
             files = (file for file in self._project.users.files if file.is_relative_to(within))
             unseen = (file for file in files if self._sources.is_test_file(file) and file not in self._seen)
@@ -81,9 +101,9 @@ class Obstacles:
     def _gave_tests(self, path: Path, source: Source, branch: Node) -> bool:
         return isinstance(branch, Function | ast.ClassDef) and (path, qualified_name(source, branch)) in self._defined
 
-    def _carriers(self, source: Source, path: Path, marker: SuiteMarker) -> list[tuple[str, Path]]:
-        """Lists the names that carry the marker, subclasses included, each with its file."""
-        names = [(name, path) for name in exports(source, marker.node)]
+    def _carriers(self, source: Source, path: Path, node: Node) -> list[tuple[str, Path]]:
+        """Lists the names that carry the node, subclasses included, each with its file."""
+        names = [(name, path) for name in exports(source, node)]
         namespace = vars(self._modules[path]) if path in self._modules else {}
         classes = [cls for name, _ in names if inspect.isclass(cls := namespace.get(name))]
         for cls in classes:

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
-from _pytest.mark import deselect_by_mark
+from _pytest.mark import deselect_by_keyword, deselect_by_mark
 from _pytest.skipping import evaluate_skip_marks
 
 __all__ = ["rewrite_asserts"]
@@ -44,15 +44,16 @@ def is_skipped(item: pytest.Item) -> bool:
         return True
 
 
-def selects_any(expression: str, items: Iterable[pytest.Item], config: pytest.Config) -> bool:
-    """Whether `-m` would choose any of them. One that it cannot read, as with a shell's variable, does not."""
+def matching(items: Iterable[pytest.Item], config: pytest.Config, *, marks: str, words: str) -> list[pytest.Item]:
+    """Chooses as `-m` and `-k` would. An expression that pytest cannot read, as with a shell's variable, gets none."""
     chosen = list(items)
-    with patch.object(config.option, "markexpr", expression), patch.object(config.hook, "pytest_deselected"):
+    with patch.multiple(config.option, markexpr=marks, keyword=words), patch.object(config.hook, "pytest_deselected"):
         try:
+            deselect_by_keyword(chosen, config)
             deselect_by_mark(chosen, config)
         except pytest.UsageError:
-            return False
-    return bool(chosen)
+            return []
+    return chosen
 
 
 def tear_down(session: pytest.Session, following: pytest.Item | None) -> None:

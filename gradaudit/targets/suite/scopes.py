@@ -15,12 +15,12 @@ from gradaudit.source.reasons import About
 from gradaudit.targets.records import Marker
 from gradaudit.targets.suite.edit import CALL, METHOD, PARAMETER, functions
 from gradaudit.targets.suite.items import parameters, tags
-from gradaudit.targets.suite.marker import SuiteMarker, qualified_name
+from gradaudit.targets.suite.marker import SuiteMarker, Use, qualified_name
 from gradaudit.targets.suite.obstacles import Obstacles
 from gradaudit.targets.suite.parameters import is_param, parameter_lists
 from gradaudit.targets.suite.reach import Reach
 from gradaudit.targets.suite.shared import Callers, Shared
-from gradaudit.targets.suite.sites import Sites
+from gradaudit.targets.suite.sites import Sites, WrittenTest
 from gradaudit.targets.suite.sources import SuiteSources
 
 _PARAMETER_SET = type(pytest.param())
@@ -39,7 +39,7 @@ class MarkerScopes:
             for number in numbers:
                 self._held[number].append(case)
         self._callers: dict[int, Callers] = {}
-        shared = self._shared = Shared(sources, sites, self.gradient_tests)
+        shared = self._shared = Shared(sources, sites, self._obstacles, self.gradient_tests)
         for number, (path, marker) in enumerate(sources.markers):
             if marker.is_default:
                 self._callers[number] = shared.callers(marker)
@@ -53,14 +53,19 @@ class MarkerScopes:
             if number in self._gradients or (marker.about is not About.OTHER and not marker.inert):
                 yield self._record(number, path, marker)
 
+    def has_unseen_heirs(self, test: WrittenTest) -> bool:
+        return bool(self._obstacles.unseen_use([Use(*test)]))
+
     def _record(self, number: int, path: Path, marker: SuiteMarker) -> Marker:
         source = self._project.source(path)
         cases, callers = self._held[number], self._callers.get(number)
-        axes, obstacle = {}, ""
+        axes, obstacle, ways = {}, "", list[Use]()
         if marker.lift and number in self._gradients:
             cases = [case for case in cases if not self._stays_skipped(case, marker)]
             axes = {CALL: [callers.groups[c] for c in cases]} if callers else self._axes(source, path, marker, cases)
-            obstacle = marker.obstacle or (callers.obstacle if callers else self._obstacles.of(number))
+            if not (marker.in_test or marker.skips):
+                ways = callers.ways if callers else self._shared.ways_to(Use(path, source, marker.node))
+            obstacle = marker.obstacle or (callers.obstacle if callers else self._obstacles.of(number, ways))
             if marker.form == "guard" and not marker.in_test:
                 obstacle = obstacle or self._shared.doubt_in_callers(cases)
         return Marker(
@@ -81,6 +86,8 @@ class MarkerScopes:
             gated=marker.is_gated,
             shared=not marker.in_test,
             calls=callers.calls if callers else (),
+            unfreeable=callers.unfreeable if callers else {},
+            branches=self._shared.branches(ways),
         )
 
     def _stays_skipped(self, case: str, marker: SuiteMarker) -> bool:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import nullcontext, redirect_stderr
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -35,11 +35,13 @@ from gradaudit.targets.suite.cases import case_id
 from gradaudit.targets.suite.ci_jobs import commands
 from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
+from gradaudit.targets.suite.handover import Handover
 from gradaudit.targets.suite.inventory import Collected
 from gradaudit.targets.suite.items import TAG, tags
 from gradaudit.targets.suite.lift import OBSERVER
 from gradaudit.targets.suite.process_state import differences, module_state, settings
-from gradaudit.targets.suite.pytest_internals import is_skipped, selects_any, tear_down, unittest_errors
+from gradaudit.targets.suite.pytest_internals import is_skipped, tear_down, unittest_errors
+from gradaudit.targets.suite.selection import selected_by
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.targets.suite.watching import watch
@@ -111,6 +113,7 @@ class Suite:
         self.error = excinfo.exconly()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._sources.observer.imports.close()
         if report.failed:
             lines = report.longreprtext.splitlines()
             cause = next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[-1])
@@ -208,7 +211,7 @@ class Suite:
 
     def watch(self, test: Watched, following: str | None, *, audits: bool) -> Watched:
         item, observer = self._items[test.id], self._sources.observer
-        observer.lift, observer.acted = test.lift, set()
+        observer.lift, observer.acted, observer.lines = test.lift, set(), set()
         tear_down(self._session, item)
 
         def run() -> Ending:
@@ -219,19 +222,24 @@ class Suite:
             seen = watch(test, item, self._sites, run, audits=audits)
         markers = (self._sources.markers[number] for number in sorted(observer.acted))
         acted = tuple((self.project.name(path), span(marker.node)) for path, marker in markers)
-        return structs.replace(seen, acted=acted, backwards=tuple(sorted(backwards)))
+        paths = ((Path(file).resolve(), line) for file, line in observer.lines if self._sources.is_served(file))
+        lines = tuple(sorted((self.project.name(path), line) for path, line in paths))
+        return structs.replace(seen, acted=acted, lines=lines, backwards=tuple(sorted(backwards)))
 
     def schedule(self) -> list[list[str]]:
         files = groupby(self._running, key=lambda item: item.path)
         return [[case_id(item.nodeid, self._device) for item in items] for _, items in files]
 
-    def rehearse(self, cases: Sequence[str], watched: Collection[str], goes_on: bool) -> Rehearsed:
+    def rehearse(self, cases: Sequence[str], watched: Collection[str] | None, goes_on: bool) -> Rehearsed:
         items = [self._items[case] for case in cases]
         file = items[0].path
         tear_down(self._session, items[0])
-        modules = [module for path, module in self.project.modules().items() if path != file.resolve()]
+        loaded = {} if watched is None else self.project.modules()
+        modules = [module for path, module in loaded.items() if path != file.resolve()]
 
         def state() -> dict[str, str]:
+            if watched is None:
+                return {}
             return settings() | module_state(modules) | dict(self._fixtures.state(outside=file))
 
         def since(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
@@ -239,29 +247,43 @@ class Suite:
             return differences(fresh | before, after)
 
         elsewhere = next((item for item in self._items.values() if item.path != file), None)
+        handover = Handover([self._items[case] for case in watched or () if self._precedes_another_job(case)])
+        self._session.config.pluginmanager.register(handover)
         endings, changed_by, start = {}, dict[str, str](), state()
         latest: dict[str, str] | None = start
         for case, item, following in zip(cases, items, [*items[1:], elsewhere], strict=True):
-            before = (latest or state()) if case in watched else None
+            before = (latest or state()) if watched and case in watched else None
             self._execute(item, following)
             endings[case], latest = self._ending(), None
             if endings[case].outcome is Outcome.TIMEOUT:
-                return Rehearsed(endings, {}, {})
+                return Rehearsed(endings)
             if before:
                 changed_by = dict.fromkeys(since(before, latest := state()), case) | changed_by
         left = since(start, latest or state())
+        self._session.config.pluginmanager.unregister(handover)
+        for name, (item, text) in handover.left.items():
+            left[name], changed_by[name] = text, case_id(item.nodeid, self._device)
         if not goes_on:
             tear_down(self._session, None)
         return Rehearsed(endings, left, changed_by)
+
+    def _precedes_another_job(self, case: str) -> bool:
+        """Whether a later test of its file is held back by a mark, under which some job may run it."""
+        items = list(self._items.values())
+        later = takewhile(lambda item: item.path == self._items[case].path, items[items.index(self._items[case]) :])
+        return any(self._is_held(item) and not is_skipped(item) for item in later)
 
     def settings(self) -> dict[str, str]:
         """Leaves out the environment and the import path, which any new import may change."""
         return {name: text for name, text in settings().items() if name[0] != "$" and name != "sys.path"}
 
-    def jobs(self) -> dict[str, bool]:
-        items, config = self._items.values(), self._session.config
-        choosing = (each for each in commands(self.project.root) if each.choice)
-        return {f"{each.place} (-m {each.choice})": selects_any(each.choice, items, config) for each in choosing}
+    def jobs(self) -> dict[str, frozenset[str]]:
+        root, items, config = self.project.root, list(self._items.values()), self._session.config
+        return {
+            job.title: frozenset(case_id(item.nodeid, self._device) for item in selected_by(job, items, root, config))
+            for job in commands(root)
+            if job.is_run
+        }
 
     def _is_held(self, item: pytest.Item) -> bool:
         """Whether a marker holds it back that CI may act on, though pytest here would not."""

@@ -1,17 +1,30 @@
 """Which tests may meet a guard or a pin that stands outside them, and through which calls."""
 
 import ast
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import NamedTuple
 
 import pytest
 
-from gradaudit.source.parsed import Function, Source, dotted, keyword, span
+from gradaudit.source.branches import may_be_passed_over
+from gradaudit.source.parsed import Function, Node, Source, dotted, keyword, span
 from gradaudit.source.reasons import fault_in
-from gradaudit.targets.records import HelperCall
-from gradaudit.targets.suite.marker import MACHINE, SuiteMarker, draws_examples, first_line, function_of, is_condition
+from gradaudit.source.users import exports
+from gradaudit.targets.records import Branch, HelperCall
+from gradaudit.targets.suite.marker import (
+    MACHINE,
+    SuiteMarker,
+    Use,
+    draws_examples,
+    first_line,
+    function_of,
+    is_condition,
+    statement_of,
+)
+from gradaudit.targets.suite.obstacles import Obstacles
 from gradaudit.targets.suite.reach import Reach
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
@@ -23,13 +36,18 @@ class Callers(NamedTuple):
     groups: dict[str, str]  # by case, the group of calls that it may make
     calls: tuple[HelperCall, ...]
     obstacle: str
+    ways: list[Use]
+    unfreeable: dict[str, str]  # the cases whose calls a file that was not collected may make too
 
 
 class Shared:
-    def __init__(self, sources: SuiteSources, sites: Sites, tests: Mapping[str, pytest.Item]) -> None:
+    def __init__(
+        self, sources: SuiteSources, sites: Sites, obstacles: Obstacles, tests: Mapping[str, pytest.Item]
+    ) -> None:
         """`tests` are those that may check gradients."""
         self._sources, self._project, self._tests = sources, sources.project, tests
-        self._sites = sites
+        self._sites, self._obstacles, self._conventions = sites, obstacles, sources.conventions()
+        self._uses = cache(self._find_uses)
         self._cases_of: dict[Function, list[str]] = {}
         for case, item in tests.items():
             if test := sites.definition(item):
@@ -53,6 +71,7 @@ class Shared:
     def callers(self, default: SuiteMarker) -> Callers:
         """Finds the calls in the whole project. Those that one test makes form a group, and get one mode."""
         helper, obstacle = default.scope, ""
+        all_ways, unfreeable = list[Use](), dict[str, str]()
         assert isinstance(helper, Function)
         groups: list[tuple[set[str], list[tuple[str, ast.Call]]]] = []
         for path, source, use in self._uses(helper):
@@ -62,7 +81,11 @@ class Shared:
             elif not self._sources.serves_tests(path):
                 obstacle = f"{helper.name} is also called at {place}, outside the tests"
             elif not _chooses(helper, call, default.name):
+                ways = [Use(path, source, use), *self.ways_to(Use(path, source, use))]
                 cases = set(self.cases(path, function_of(source, call)))
+                all_ways += ways
+                if why := self._obstacles.unseen_use(ways):
+                    unfreeable |= dict.fromkeys(cases, why)
                 joined = [group for group in groups if not cases.isdisjoint(group[0])]
                 calls = [*(each for _, found in joined for each in found), (self._project.name(path), call)]
                 groups = [group for group in groups if cases.isdisjoint(group[0])]
@@ -74,7 +97,31 @@ class Shared:
                 sorted(HelperCall(file, span(call), name) for name, (_, calls) in named.items() for file, call in calls)
             ),
             obstacle,
+            all_ways,
+            unfreeable,
         )
+
+    def ways_to(self, start: Use) -> list[Use]:
+        """Finds the uses of the function or the constant that holds the code, then theirs, out to the tests."""
+        found, seen = [start], {start.node}
+        for path, source, node in found:
+            function = function_of(source, node)
+            if self._conventions.is_test(source, function):
+                continue
+            for use in self._uses(function) if function else self._readers(path, source, node):
+                if use.node not in seen:
+                    seen.add(use.node)
+                    found.append(use)
+        return found[1:]
+
+    def branches(self, ways: Iterable[Use]) -> tuple[Branch, ...]:
+        """Picks the ways that a test may pass without taking."""
+        found = set()
+        for path, source, node in ways:
+            function = function_of(source, node)
+            if function and may_be_passed_over(source, node, function) and (cases := self.cases(path, function)):
+                found.add(Branch(self._project.name(path), span(statement_of(source, node)), tuple(cases)))
+        return tuple(sorted(found))
 
     def doubt_in_callers(self, cases: Collection[str]) -> str:
         """Finds a test that may close a helper's guard for a cause of its own."""
@@ -88,8 +135,15 @@ class Shared:
                 return f"{test.node.name} may need it for a fault, for another machine or for other examples"
         return ""
 
-    def _uses(self, helper: Function) -> Iterator[tuple[Path, Source, ast.Name | ast.Attribute]]:
-        modules = self._sources.modules
+    def _readers(self, path: Path, source: Source, node: Node) -> Iterator[Use]:
+        for name in exports(source, node):
+            for file in dict.fromkeys([path, *self._project.users.of(name, path)]):
+                if reader := self._sources.modules.source(file):
+                    uses = (use for use in reader.mentions.get(name, ()) if isinstance(use.ctx, ast.Load))
+                    yield from (Use(file, reader, use) for use in uses)
+
+    def _find_uses(self, helper: Function) -> list[Use]:
+        modules, uses = self._sources.modules, []
         for path in self._project.users.files:
             if helper.name.encode() not in path.read_bytes() or not (source := modules.source(path)):
                 continue
@@ -97,7 +151,8 @@ class Shared:
             for use in (use for name in {helper.name, *aliases} for use in source.mentions.get(name, ())):
                 found = modules.resolver.function(source, use)
                 if found[1] is helper if found else self._may_be_a_method_call(path, source, use):
-                    yield path, source, use
+                    uses.append(Use(path, source, use))
+        return uses
 
     def _may_be_a_method_call(self, path: Path, source: Source, use: ast.Name | ast.Attribute) -> bool:
         """Whether a gradient test or a mixin calls the name on an object whose class we cannot see."""

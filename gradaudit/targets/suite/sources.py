@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 import shlex
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType
 
@@ -33,6 +33,7 @@ class SuiteSources:
         self.modules = Modules(project)
         self.observer = Observer(config)
         self.markers: list[tuple[Path, SuiteMarker]] = []  # a tag's number is its index here
+        self.is_served = cache(self._is_served)
         self._code: dict[Path, CodeType | None] = {}
 
     def code(self, path: Path) -> CodeType | None:
@@ -50,6 +51,9 @@ class SuiteSources:
 
     def serves_tests(self, path: Path) -> bool:
         return serves_tests(path, self.project.root, self.is_test_file)
+
+    def _is_served(self, file: str) -> bool:
+        return self.project.owns(path := Path(file).resolve()) and self.serves_tests(path)
 
     def conventions(self) -> Conventions:
         lines = (str(line).partition(":") for line in self._config.getini("markers"))
