@@ -124,9 +124,9 @@ class Kind(ABC):
     def filters_for(self, case: Case) -> list[str]:
         """Gives the options that choose this case."""
 
-    @abstractmethod
     def identity(self, spec: TargetSpec) -> object | None:
         """Gives what must be equal for two scans of the same sources to merge, if anything."""
+        return None
 
     @abstractmethod
     def loading(self, spec: TargetSpec, case: Case | None = None) -> Loading[Target]:
@@ -142,13 +142,13 @@ class Kind(ABC):
     @abstractmethod
     def merged_ci_devices(self, of_each_scan: Sequence[tuple[str, ...]]) -> tuple[str, ...]: ...
 
-    @abstractmethod
     def twin(self, case: Case, device: str) -> str | None:
         """Gives the id that the case has on a device which the inventory left out, if it would run there."""
+        return None
 
-    @abstractmethod
     def node_id(self, case: Case) -> str | None:
         """Gives the pytest node id by which CI logs name the case, if it has one of its own."""
+        return None
 
     @abstractmethod
     def rewrite(

@@ -14,7 +14,7 @@ _MOST_COMMANDS = 8
 def render(conclusion: Conclusion) -> str:
     results = conclusion.results
     tables = Tables(results, conclusion.evidence)
-    steps = [f"{sentence}\n\n{block([command])}" for sentence, command in next_steps(conclusion, None)]
+    steps = [f"{sentence}\n\n{block([command])}" for sentence, command in next_steps(conclusion, out=None)]
     parts: list[str | Table] = [
         f"## Gradient checks in {quote(results.target.label)}",
         "\n".join(f"- {line}" for line in wording.headline(conclusion)),

@@ -99,8 +99,8 @@ class Database(Target, ABC):
     def benchmarks(self, op: Any) -> list[Grid]:
         return []
 
-    @abstractmethod
-    def has_backward(self, op: Any) -> bool: ...
+    def has_backward(self, op: Any) -> bool:
+        return True
 
     @abstractmethod
     def caller(self, op: Any) -> Caller: ...

@@ -84,12 +84,6 @@ class _OurOpInfos(Kind):
     def merged_ci_devices(self, of_each_scan: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
         return of_each_scan[0]
 
-    def twin(self, case: Case, device: str) -> None:
-        """Gives none, since the inventory has the cases of every device."""
-
-    def node_id(self, case: Case) -> None:
-        """Gives none, since logs name a case by its op, check, device and dtype."""
-
     def rewrite(
         self, files: Mapping[str, bytes], orders: Iterable[Order], routing: Routing, needed: Callable[[str, str], bool]
     ) -> Changes:

@@ -62,9 +62,6 @@ class OpInfoDatabase(Database):
             raise InputError(f"The benchmarks of {op.name} must be a list of gradaudit.Grid.")
         return list(op.benchmarks)
 
-    def has_backward(self, op: OpInfo) -> bool:
-        return True
-
     def caller(self, op: OpInfo) -> Caller:
         return _OurCaller(op)
 

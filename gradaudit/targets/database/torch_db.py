@@ -117,7 +117,7 @@ class TorchDatabase(Database):
                 if dtype in supported and _has(op, check, low=dtype in low) and not skipped:
                     yield new_case(name, check, device, dtype, "full")
                     if dtype not in low:
-                        yield new_case(name, check, device, dtype, "fast", "-fast")
+                        yield new_case(name, check, device, dtype, "fast", suffix="-fast")
 
     def worth_listing(self, case: Case) -> bool:
         """Leaves out fast mode, unless a marker that a scan decides skips it."""

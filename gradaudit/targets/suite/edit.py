@@ -92,7 +92,7 @@ class Editor:
         params = [e for key, marks in self._on_params.items() for e in add_marks(source, *key, marks, self._pytest)]
         unmarked = (node for node in self._gone if marked.isdisjoint(source.ancestors(node)))
         bare = {node: edits for node in unmarked if (edits := unwrap(source, node))}
-        gone = remove(self.source, [node for node in self._gone if node not in bare], self._comment_stays)
+        gone = remove(self.source, [node for node in self._gone if node not in bare], keep_comments=self._comment_stays)
         return [*gone, *chain.from_iterable(bare.values()), *params, *self._edits]
 
     def remove(self, node: Node, marker: Marker) -> None:

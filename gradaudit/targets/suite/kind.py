@@ -17,9 +17,13 @@ from gradaudit.targets.records import Case, TargetSpec
 from gradaudit.targets.selection import Selection
 from gradaudit.targets.suite import edit
 from gradaudit.targets.suite.addopts import added_options, with_options
-from gradaudit.targets.suite.cases import case_id
 
 _NEEDS_PYTEST = "no patch, since its mark needs pytest and the project does not use that"
+
+
+def case_id(node: str, device: str) -> str:
+    """Names a case. A test is one case with GPUs hidden, and another on a machine that shows it one."""
+    return node if device == "cpu" else f"{node} ({device})"
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,6 @@ class _Suites(Kind):
 
     def filters_for(self, case: Case) -> list[str]:
         return ["--ops", case.op]
-
-    def identity(self, spec: TargetSpec) -> None:
-        """Gives none, since a node id means the same test whichever path was scanned."""
 
     def loading(self, spec: TargetSpec, case: Case | None = None) -> SuiteLoading:
         return SuiteLoading(spec, lifted=True)

@@ -31,12 +31,12 @@ from gradaudit.targets.interface import Meter, Target
 from gradaudit.targets.project import Project
 from gradaudit.targets.records import Case, Inventory, Lift, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.suite.capture import ForkedCapture
-from gradaudit.targets.suite.cases import case_id
 from gradaudit.targets.suite.ci_jobs import commands
 from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
 from gradaudit.targets.suite.inventory import Collected
 from gradaudit.targets.suite.items import TAG, tags
+from gradaudit.targets.suite.kind import case_id
 from gradaudit.targets.suite.lift import OBSERVER
 from gradaudit.targets.suite.process_state import differences, module_state, settings
 from gradaudit.targets.suite.pytest_internals import is_skipped, selects_any, tear_down, unittest_errors
