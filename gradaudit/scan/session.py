@@ -20,7 +20,7 @@ from gradaudit.scan.merge import merge_tests
 from gradaudit.scan.observed import observed
 from gradaudit.scan.records import RUNS, Engine, Measurement, Policy, Results
 from gradaudit.scan.survey import with_twins
-from gradaudit.scan.watch import Batch, split, watch
+from gradaudit.scan.watch import WatchJob, split, watch
 from gradaudit.targets.records import Case, Lift, Watched, plain_id
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.slots import Slot, drain
@@ -155,9 +155,9 @@ class Session:
         results, memory, seen = self._results, self._options.memory, list[Watched]()
         loading = results.target_kind.loading(results.target)
 
-        def jobs(device: str) -> Iterator[Batch]:
+        def jobs(device: str) -> Iterator[WatchJob]:
             for neighbours in split((test for test in tests if test.device == device), len(self._slots)):
-                yield Batch(loading=loading, tests=neighbours, seconds=seconds, memory=memory, root=results.root)
+                yield WatchJob(loading=loading, tests=neighbours, seconds=seconds, memory=memory, root=results.root)
 
         try:
             for result in drain(self._slots, watch, {slot.device: jobs(slot.device) for slot in self._slots}):

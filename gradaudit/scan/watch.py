@@ -28,7 +28,7 @@ _MOST_TO_A_WORKER = 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
+class WatchJob:
     loading: Loading[Target]
     tests: tuple[Watched, ...]
     seconds: float  # the limit of each test
@@ -43,28 +43,28 @@ def split(tests: Iterable[Watched], slots: int) -> Iterator[tuple[Watched, ...]]
     return (tests[start : start + size] for start in range(0, len(tests), size))
 
 
-def watch(slot: LocalSlot, batch: Batch) -> tuple[list[Watched], dict[str, str]]:
+def watch(slot: LocalSlot, job: WatchJob) -> tuple[list[Watched], dict[str, str]]:
     """Also gives the hashes of the project's files that the tests imported."""
-    watcher, seen = _Watcher(slot, batch), list[Watched]()
-    while len(seen) < len(batch.tests):
-        *passed, last = watcher.until_one_fails(batch.tests[len(seen) :], audits=True)
+    watcher, seen = _Watcher(slot, job), list[Watched]()
+    while len(seen) < len(job.tests):
+        *passed, last = watcher.until_one_fails(job.tests[len(seen) :], audits=True)
         if last.outcome.failed:  # the auditor's own calls may be to blame, or an earlier test
-            (plain,) = watcher.until_one_fails((batch.tests[len(seen) + len(passed)],), audits=False)
+            (plain,) = watcher.until_one_fails((job.tests[len(seen) + len(passed)],), audits=False)
             last = last if plain.outcome.failed else replace(plain, sites=tuple(s for s in last.sites if s.runs))
         seen += [*passed, last]
     return seen, watcher.sources
 
 
 class _Watcher:
-    def __init__(self, slot: LocalSlot, batch: Batch) -> None:
-        self._slot, self._batch, self._alone = slot, batch, False
+    def __init__(self, slot: LocalSlot, job: WatchJob) -> None:
+        self._slot, self._job, self._alone = slot, job, False
         self.sources: dict[str, str] = {}
 
     def until_one_fails(self, tests: tuple[Watched, ...], *, audits: bool) -> list[Watched]:
         slot, seen = self._slot, []
         with (
-            slot.lease(Recipe(self._batch.loading, timing.warm)) as worker,
-            slot.pool.checkout.turn(self._batch.root, worker.close, alone=self._alone) as turn,
+            slot.lease(Recipe(self._job.loading, timing.warm)) as worker,
+            slot.pool.checkout.turn(self._job.root, worker.close, alone=self._alone) as turn,
         ):
             for test, following in zip(tests, [*(test.id for test in tests[1:]), None], strict=True):
                 seen.append(self._run(worker, test, following, turn.journal, audits=audits))
@@ -77,16 +77,16 @@ class _Watcher:
     def _run(
         self, worker: Worker[Target], test: Watched, following: str | None, journal: Path, *, audits: bool
     ) -> Watched:
-        batch = self._batch
-        limits = Limits(seconds=batch.seconds + GRACE[test.device], memory=batch.memory)
+        job = self._job
+        limits = Limits(seconds=job.seconds + GRACE[test.device], memory=job.memory)
         try:
             seen, libraries, sources = worker.call(
-                watching.watch, limits, test, following, audits=audits, seconds=batch.seconds, journal=journal
+                watching.watch, limits, test, following, audits=audits, seconds=job.seconds, journal=journal
             )
         except WorkerLost as lost:
             return replace(test, outcome=lost.outcome, message=lost.message, sites=())
         except RuntimeError as error:  # such as `pytest.exit` in a test
             return replace(test, outcome=Outcome.ERROR, message=last_line(str(error)), sites=())
-        self._slot.pool.learn(batch.loading, self._slot.gpu, libraries)
+        self._slot.pool.learn(job.loading, self._slot.gpu, libraries)
         self.sources |= sources
         return seen
