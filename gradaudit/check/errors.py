@@ -78,6 +78,10 @@ class GradientMismatch(GradcheckError):
         self.input_name = witness.input.name if witness else input_name  # whose derivative has wrong values
         self.causes: tuple[Explanation, ...] = ()
 
+    def is_about(self, *topics: Topic) -> bool:
+        """Whether one of its causes has one of these topics."""
+        return any(cause.topic in topics for cause in self.causes)
+
 
 class Inconclusive(Exception):
     """The check can say neither that the derivative is right nor that it is wrong."""

@@ -9,6 +9,7 @@ from unittest.mock import patch
 import torch
 
 from gradaudit.check import notices, state
+from gradaudit.check.entrances.arguments import as_tuple
 from gradaudit.check.entrances.drop_in import gradcheck
 from gradaudit.check.notices import WeakPass
 from gradaudit.check.torch_private import CHECKER, EXPLAINER, GRADCHECK, torch_checker, torch_explainer
@@ -33,7 +34,7 @@ class CheckCall:
 
     def run(self) -> Any:
         __tracebackhide__ = True
-        watched = _Compared(self.func)
+        watched = _Monitored(self.func)
         passed = (gradcheck if self.is_ours else torch_checker)(watched, self.inputs, **self.options)
         for counts in _open:
             counts.zero += not watched.moved
@@ -102,7 +103,7 @@ def _explain(func: Any, inputs: Any, *rest: Any) -> str:
     return ""
 
 
-class _Compared:
+class _Monitored:
     """A function that notices whether its output ever changes, without any call of its own."""
 
     def __init__(self, func: Callable[..., Any]) -> None:
@@ -112,7 +113,7 @@ class _Compared:
     def __call__(self, *args: Any) -> Any:
         result = self.func(*args)
         if not self.moved:
-            outputs = result if isinstance(result, tuple | list) else [result]
+            outputs = as_tuple(result)
             if all(type(output) is torch.Tensor and output.layout is torch.strided for output in outputs):
                 self._compare([output.detach() for output in outputs])
             else:

@@ -29,7 +29,9 @@ torch_explainer: Any = getattr(GRADCHECK, EXPLAINER, None)
 MODULE_FIELDS = frozenset(vars(torch.nn.Module()))  # the attributes that every module has
 
 
-def fast_mode_passes(function: Callable[..., Any], inputs: tuple[Tensor, ...], forward: bool, **options: Any) -> bool:
+def fast_mode_passes(
+    function: Callable[..., Any], inputs: tuple[Tensor, ...], *, forward: bool, **options: Any
+) -> bool:
     """Whether torch's fast mode passes the Jacobian of one mode, side checks apart."""
     skipped = ("check_undefined_grad", "check_grad_dtypes", "check_batched_grad", "check_batched_forward_grad")
     options |= dict.fromkeys(skipped, False) | {"check_forward_ad": forward, "check_backward_ad": not forward}
@@ -45,6 +47,7 @@ def backward(
     outputs: Sequence[Tensor] | Sequence[GradientEdge],
     inputs: tuple[Tensor, ...] | tuple[GradientEdge, ...],
     cotangents: Sequence[Tensor],
+    *,
     create_graph: bool = False,
     mode: TorchFunctionMode | None = None,
     keep: bool = True,
@@ -185,9 +188,19 @@ def module_tables(module: torch.nn.Module) -> tuple[Any, Any, Any]:
     return module._parameters, module._buffers, module._modules
 
 
+def uncompiled_name(name: str) -> str:
+    """Gives the path of a module's tensor without what `torch.compile` puts into it."""
+    return name.replace("._orig_mod.", ".")
+
+
 def is_native(node: object) -> bool:
     """Whether a node of the autograd graph is one of torch's own formulas."""
     return type(node) in _NATIVE_NODES
+
+
+def is_about_in_place_change(error: RuntimeError) -> bool:
+    """Whether autograd refuses a saved tensor that has been written to. It says so only in words."""
+    return "inplace operation" in str(error)
 
 
 def raise_if_once_differentiable(outputs: Iterable[Tensor]) -> None:

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from gradaudit.tensors.widths import in_double
+
 Pattern = Literal[
     "symmetric",  # Hermitian, if complex
     "positive definite",
@@ -38,7 +40,7 @@ class Structure(NamedTuple):
         if not self.fits(x.shape, least=2) or not x.numel() or not x.isfinite().all() or not x.any():
             return False
         tolerance = max(_TOLERANCE, 2 * torch.finfo(x.dtype).eps)
-        x = x.detach().to(torch.complex128 if x.is_complex() else torch.float64)
+        x = in_double(x.detach())
         if self.pattern == "simplex" and (x.is_complex() or (x < 0).any()):
             return False
         if self.pattern == "positive definite" and torch.linalg.cholesky_ex(x).info.any():
@@ -69,7 +71,7 @@ class Structure(NamedTuple):
 
     def imposed(self, x: Tensor) -> Tensor:
         """Turns any values into ones that have the structure, and are far from singular."""
-        wide = x.detach().to(torch.complex128 if x.is_complex() else torch.float64)
+        wide = in_double(x.detach())
         match self.pattern:
             case "positive definite":
                 size = wide.abs().max()

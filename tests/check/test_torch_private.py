@@ -68,8 +68,8 @@ def test_mode_sees_the_python_code_of_a_backward():
 def test_fast_mode_gives_its_verdict_without_the_full_jacobian(forward):
     options = {"eps": 1e-6, "atol": 1e-5, "rtol": 1e-3, "nondet_tol": 0.0, "masked": False}
     wrong = Counted(spoil(lambda g: -100 * g))
-    assert torch_private.fast_mode_passes(torch.sin, (rnd(50),), forward, **options)
-    assert not torch_private.fast_mode_passes(wrong, (rnd(50),), forward, **options)
+    assert torch_private.fast_mode_passes(torch.sin, (rnd(50),), forward=forward, **options)
+    assert not torch_private.fast_mode_passes(wrong, (rnd(50),), forward=forward, **options)
     assert wrong.calls < 10
 
 
@@ -111,6 +111,18 @@ def test_module_keeps_its_tensors_in_tables():
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
     parameters, buffers, _ = torch_private.module_tables(torch_private.module_tables(module)[2]["0"])
     assert parameters["weight"] is module[0].weight and buffers["running_mean"] is module[0].running_mean
+
+
+def test_compiled_module_keeps_its_names_but_for_a_prefix():
+    ((name, _),) = torch.compile(torch.nn.Linear(1, 1, bias=False), backend="eager").named_parameters(prefix="self")
+    assert torch_private.uncompiled_name(name) == "self.weight"
+
+
+def test_change_of_a_saved_tensor_is_told_from_other_errors():
+    with pytest.raises(RuntimeError) as caught:
+        rnd(1).exp().add_(1).backward()
+    assert torch_private.is_about_in_place_change(caught.value)
+    assert not torch_private.is_about_in_place_change(RuntimeError("not implemented"))
 
 
 def test_format_of_float32_products_follows_the_setting():

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from torch.autograd.gradcheck import GradcheckError
 
@@ -28,6 +29,11 @@ def aside(check: CheckCall) -> Iterator[list[notices.WeakPass]]:
         random_state.restore()
 
 
+def with_our_checker(check: CheckCall, **changes: Any) -> bool:
+    """Runs the check with our checker, at the bounded cost of its fast mode."""
+    return gradcheck(check.func, check.inputs, **check.options | changes | {"fast_mode": True})
+
+
 def forecast(check: CheckCall, *, precise_over: float) -> tuple[Glimpse | None, float]:
     """Forecasts full mode's seconds from one call, and from a few more if the answer matters."""
     with aside(check):
@@ -42,9 +48,7 @@ def fails_at_a_finer_step(check: CheckCall) -> bool:
     """Confirms a failure. A call may ask for fast mode because its own step is too coarse for a right gradient."""
     with aside(check):
         try:
-            gradcheck(
-                check.func, check.inputs, **{**check.options, "eps": check.options["eps"] / 100, "fast_mode": True}
-            )
+            with_our_checker(check, eps=check.options["eps"] / 100)
         except GradcheckError:
             return True
     return False

@@ -8,11 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 from torch.autograd.gradcheck import GradcheckError
 
-from gradaudit.check.audit.aside import aside, fails_at_a_finer_step, forecast
+from gradaudit.check.audit.aside import aside, fails_at_a_finer_step, forecast, with_our_checker
 from gradaudit.check.audit.glimpse import Glimpse, moving_inputs, real_size
 from gradaudit.check.audit.heed import Loss, loss
 from gradaudit.check.audit.planting import Tolerances, plant, strict, tighter_tolerances
-from gradaudit.check.entrances.drop_in import gradcheck
 from gradaudit.check.intercept import CheckCall
 from gradaudit.check.torch_private import GRADCHECK, torch_checker
 from gradaudit.common import clock
@@ -40,7 +39,7 @@ class Onlooker:
         place, site = self._arrive(check)
         try:
             passed = check.run()
-            site = self._planted(check, site, None)
+            site = self._planted(check, site, glimpse=None)
             return passed
         except GradcheckError:
             self.failed.add(place)
@@ -85,8 +84,10 @@ class Onlooker:
         with aside(check):
             glimpse = glimpse or Glimpse(check.func, check.inputs)
             vacuous, passes = plant(glimpse, check.func, check.inputs, check.options, fast=check.is_fast)
-            findings = [Weakness.VACUOUS] if vacuous else [Weakness.BLIND] if passes else []
-            site = replace(site, findings=tuple(findings), passes=passes)
+            if vacuous:
+                site = replace(site, findings=(Weakness.VACUOUS,))
+            elif passes:
+                site = replace(site, findings=(Weakness.BLIND,), passes=passes)
         return site
 
 
@@ -115,7 +116,8 @@ class Auditor(Onlooker):
                 finally:
                     site = replace(site, seconds=round(clock.now() - before, 6))
             site = self._tightened(check, self._with_ours(check, site))
-            site = site if site.failure else self._planted(check, site, glimpse)
+            if not site.failure:
+                site = self._planted(check, site, glimpse)
             return True
         except GradcheckError:
             self.failed.add(place)
@@ -131,7 +133,7 @@ class Auditor(Onlooker):
         start, failure, passed = clock.now(), None, False
         with aside(check) as weak:
             try:
-                passed = gradcheck(check.func, check.inputs, **{**check.options, "fast_mode": True})
+                passed = with_our_checker(check)
             except GradcheckError as error:
                 failure = error
         if failure and site.forecast:
@@ -149,11 +151,11 @@ class Auditor(Onlooker):
         least = known.tightest if known and known.tightest else (0.0, 0.0)
 
         def passes(tolerances: Tolerances) -> bool:
-            options = {**check.options, "atol": tolerances[0], "rtol": tolerances[1]}
+            tighter = {"atol": tolerances[0], "rtol": tolerances[1]}
             with aside(check):
                 if check.is_ours or site.forecast:
-                    return gradcheck(check.func, check.inputs, **{**options, "fast_mode": True})
-                return bool(torch_checker(check.func, check.inputs, **options))
+                    return with_our_checker(check, **tighter)
+                return bool(torch_checker(check.func, check.inputs, **check.options | tighter))
             return False
 
         steps = (step for step in tighter_tolerances(written) if step >= least)

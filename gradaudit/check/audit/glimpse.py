@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradaudit.check.entrances.arguments import as_tuple
 from gradaudit.common import clock
+from gradaudit.tensors.binding import Binding
 
 _MOST_ROWS = 256
 _TIMINGS = 3
@@ -15,8 +17,8 @@ _SECONDS_A_NUMBER, _SECONDS_AN_ENTRY = 15e-6, 40e-9  # fitted on one core of a s
 
 
 def moving_inputs(inputs: Any) -> list[Tensor]:
-    values = inputs if isinstance(inputs, tuple | list) else [inputs]
-    return list({id(x): x for x in values if torch.is_tensor(x) and x.requires_grad}.values())
+    """Lists the distinct tensors that require grad among a check's inputs."""
+    return Binding(as_tuple(inputs), tuple).tensors
 
 
 def real_size(tensors: list[Tensor]) -> int:
@@ -27,7 +29,7 @@ class Glimpse:
     """Calls the function on the caller's own tensors, as torch does: it may read them from a closure."""
 
     def __init__(self, func: Callable[..., Any], inputs: Any) -> None:
-        self._func, self._arguments = func, tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+        self._func, self._arguments = func, as_tuple(inputs)
         self._inputs = moving_inputs(inputs)
         self._forward_seconds = self._backward_seconds = float("inf")
         self._outputs = self._evaluate()
@@ -43,13 +45,15 @@ class Glimpse:
             yield self._row(index)
 
     def full_mode_seconds(self, *, precise: bool, reverse: bool) -> float:
-        """Forecasts them: two calls for each input number, and in reverse mode two backward passes for each output."""
+        """Forecasts full mode: two calls for each input number, and in reverse mode two backwards for each output."""
         outputs = sum(len(output) for output in self._outputs) if reverse else 0
-        for _ in range(_TIMINGS if precise else 0):
-            self._evaluate()
-        for _ in range((_TIMINGS if precise else 1) if outputs else 0):
-            with suppress(RuntimeError):  # which the check itself reports
-                self._row(0)
+        if precise:
+            for _ in range(_TIMINGS):
+                self._evaluate()
+        if outputs:
+            for _ in range(_TIMINGS if precise else 1):
+                with suppress(RuntimeError):  # which the check itself reports
+                    self._row(0)
         calls = 2 * real_size(self._inputs) * (2 if self._is_complex else 1)  # for each part of a complex output
         backward = self._backward_seconds if self._backward_seconds < float("inf") else 0.0
         return calls * self._forward_seconds + 2 * outputs * backward + self.bookkeeping_seconds
@@ -64,7 +68,7 @@ class Glimpse:
         start = clock.now()
         result = self._func(*self._arguments)
         self._forward_seconds = min(self._forward_seconds, clock.now() - start)
-        outputs = result if isinstance(result, tuple | list) else [result]
+        outputs = as_tuple(result)
         self._is_complex = any(output.is_complex() for output in outputs)
         real = (torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in outputs if y.requires_grad)
         return [y.reshape(-1) for y in real]

@@ -12,7 +12,7 @@ _ONLY_TELLS = ("print", "warn", "skip", "skipTest", "xfail", "debug", "info", "w
 
 
 class Loss(IntEnum):
-    """That a failure is lost on its way."""
+    """How sure it is that a failure is lost on its way."""
 
     NONE = 0
     POSSIBLE = 1  # only a run can tell
@@ -82,7 +82,8 @@ def _statements(file: str, line: int) -> list[ast.stmt]:
     def around(node: ast.AST) -> Iterator[ast.stmt]:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.stmt | ast.ExceptHandler) and child.lineno <= line <= (child.end_lineno or 0):
-                yield from [child] if isinstance(child, ast.stmt) else ()
+                if isinstance(child, ast.stmt):
+                    yield child
                 yield from around(child)
 
     return list(around(_tree(file)))

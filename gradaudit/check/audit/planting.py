@@ -75,7 +75,7 @@ def _passed_by_fast_mode(func: Callable[..., Any], inputs: Any, options: Mapping
             for tensor in moving_inputs(inputs):
                 hooks.callback(tensor.register_hook(hook).remove)
             kept = {name: options[name] for name in ("eps", "atol", "rtol", "nondet_tol", "masked")}
-            return fast_mode_passes(func, inputs, False, **kept)
+            return fast_mode_passes(func, inputs, forward=False, **kept)
 
     found = set()
     for fault in ("halved", "zero", "negated"):  # each is twice the error of the one before

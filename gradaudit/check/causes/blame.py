@@ -15,19 +15,20 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gradaudit.check import torch_private
-from gradaudit.check.causes.lead import Lead
+from gradaudit.check.causes.discrepancy import Discrepancy
 from gradaudit.check.causes.places import calling_line, line_of
 from gradaudit.check.differences.layout import dense
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Explanation, Topic
 from gradaudit.tensors.trees import tensors_in
+from gradaudit.tensors.widths import is_inexact
 
 _NEAR = 0.3  # of the gap: what the shares that are named may leave of it
 _MOST_NAMED = 3
 
 
 @dataclass
-class _Joint:
+class _TapedCall:
     """One call of a custom Function, or of an op that gives a result without a graph."""
 
     culprit: Explanation
@@ -38,11 +39,14 @@ class _Joint:
 
 
 class _Taping(TorchFunctionMode):
-    """With `lift`, gives each result that was cut off a graph of its own, so that its cotangent can be seen."""
+    """Records the calls of custom Functions.
+
+    With `lift`, also each result that was cut off: it gets a graph of its own, so that its cotangent can be seen.
+    """
 
     def __init__(self, lift: bool) -> None:
         super().__init__()
-        self.joints: list[_Joint] = []
+        self.calls: list[_TapedCall] = []
         self._lift, self._inside = lift, False
 
     @contextmanager
@@ -56,7 +60,7 @@ class _Taping(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if self._inside or type(result) is not Tensor or result.requires_grad or not _is_inexact(result):
+        if self._inside or type(result) is not Tensor or result.requires_grad or not is_inexact(result):
             return result
         given = tensors_in((args, kwargs))
         if not any(tensor.requires_grad for tensor in given) or any(result is tensor for tensor in given):
@@ -69,7 +73,7 @@ class _Taping(TorchFunctionMode):
         culprit = Explanation(
             Topic.DETACH, f"The {how} at {line} is to blame: it cuts off a value that moves with the input"
         )
-        self.joints.append(_Joint(culprit, None, [], [result.clone()], [lifted]))
+        self.calls.append(_TapedCall(culprit, line=None, inputs=[], outputs=[result.clone()], results=[lifted]))
         return lifted
 
     def _apply(self, function: type, args: tuple[Any, ...], apply: Callable[[], Any]) -> Any:
@@ -81,22 +85,22 @@ class _Taping(TorchFunctionMode):
         try:
             backward = torch_private.written_backward(function)
             text = f"The backward of {torch_private.name_of(function)} is to blame, at {line_of(backward)}"
-            joint = _Joint(Explanation(Topic.BACKWARD, text), calling_line(), _copies(args))
+            call = _TapedCall(Explanation(Topic.BACKWARD, text), calling_line(), _copies(args))
             result = apply()
             returned = result if isinstance(result, tuple) else (result,)
-            joint.outputs, joint.results = _copies(returned), [each for each in returned if isinstance(each, Tensor)]
+            call.outputs, call.results = _copies(returned), [each for each in returned if isinstance(each, Tensor)]
         finally:
             self._inside = False
-        self.joints.append(joint)
+        self.calls.append(call)
         return result
 
 
-def blame(problem: Problem, lead: Lead, *, lift: bool) -> list[Explanation]:
-    """Names what accounts for the lead's gap, if anything does."""
-    shares = _shares(problem, lead, lift)
+def blame(problem: Problem, discrepancy: Discrepancy, *, lift: bool) -> list[Explanation]:
+    """Names what accounts for the discrepancy's gap, if anything does."""
+    shares = _shares(problem, discrepancy, lift)
     totals: dict[Explanation, float] = defaultdict(float)
-    for joint, share in shares:
-        totals[joint.culprit] += share
+    for call, share in shares:
+        totals[call.culprit] += share
     ranked = sorted(totals, key=lambda culprit: abs(totals[culprit] - 1))[:1]
     if not ranked or not abs(totals[ranked[0]] - 1) <= _NEAR:
         ranked = [culprit for culprit, total in totals.items() if abs(total) > _NEAR]
@@ -105,48 +109,43 @@ def blame(problem: Problem, lead: Lead, *, lift: bool) -> list[Explanation]:
     return [_with_call(culprit, [pair for pair in shares if pair[0].culprit == culprit]) for culprit in ranked]
 
 
-def _with_call(culprit: Explanation, calls: list[tuple[_Joint, float]]) -> Explanation:
+def _with_call(culprit: Explanation, calls: list[tuple[_TapedCall, float]]) -> Explanation:
     """Says which call it is, if one alone accounts for the share."""
     number = max(range(len(calls)), key=lambda each: abs(calls[each][1]))
-    joint, share = calls[number]
+    call, share = calls[number]
     is_alone = abs(sum(other for _, other in calls) - share) <= _NEAR * abs(share) / 4
     which = f", in call {number + 1} of {len(calls)}" if is_alone and len(calls) > 1 else ""
-    where = f", called at {joint.line}" if is_alone and joint.line else ""
+    where = f", called at {call.line}" if is_alone and call.line else ""
     return Explanation(culprit.topic, f"{culprit.text}{which}{where}.")
 
 
-def _shares(problem: Problem, lead: Lead, lift: bool) -> list[tuple[_Joint, float]]:
+def _shares(problem: Problem, discrepancy: Discrepancy, lift: bool) -> list[tuple[_TapedCall, float]]:
     centre = _Taping(lift)
     with centre.recording():
         point = problem.point.again()
-    if not centre.joints:
+    if not centre.calls:
         return []
     sides = _Taping(lift), _Taping(lift)
     for recorder, sign in zip(sides, (1, -1), strict=True):
         with recorder.recording():
-            problem.visit(sign * lead.step, problem.columns.spans[lead.input])
-        if [joint.culprit for joint in recorder.joints] != [joint.culprit for joint in centre.joints]:
+            problem.visit(sign * discrepancy.step, problem.columns.spans[discrepancy.input])
+        if [call.culprit for call in recorder.calls] != [call.culprit for call in centre.calls]:
             return []
-    sums = [0.0] * len(centre.joints)
+    sums = [0.0] * len(centre.calls)
 
-    def watch(number: int, joint: _Joint, ahead: _Joint, behind: _Joint) -> None:
+    def watch(number: int, call: _TapedCall, ahead: _TapedCall, behind: _TapedCall) -> None:
         def hook(leaving: Sequence[Tensor | None], arriving: Sequence[Tensor | None]) -> None:
-            by_output = [arriving[each.output_nr] if each.grad_fn is node else None for each in joint.results]
-            sums[number] += _work(leaving, ahead.inputs, behind.inputs) - _work(
-                by_output, ahead.outputs, behind.outputs
-            )
+            by_output = [arriving[each.output_nr] if each.grad_fn is node else None for each in call.results]
+            given = _work(by_output, ahead.outputs, behind.outputs)
+            sums[number] += _work(leaving, ahead.inputs, behind.inputs) - given
 
-        if node := next((each.grad_fn for each in joint.results if each.grad_fn), None):
+        if node := next((each.grad_fn for each in call.results if each.grad_fn), None):
             node.register_hook(hook)
 
-    for number, trio in enumerate(zip(centre.joints, *(side.joints for side in sides), strict=True)):
+    for number, trio in enumerate(zip(centre.calls, *(side.calls for side in sides), strict=True)):
         watch(number, *trio)
-    live = [index for index, output in enumerate(point.outputs) if output.requires_grad]
-    cotangents = [problem.rows.piece(lead.cotangent, index) for index in live]
-    leaves = tuple(torch_private.graph_leaves(point.outputs))
-    with point.passes.around():
-        torch_private.backward([point.outputs[index] for index in live], leaves, cotangents)
-    return [(joint, total / lead.gap) for joint, total in zip(centre.joints, sums, strict=True)]
+    problem.pull_back(point, discrepancy.cotangent, tuple(torch_private.graph_leaves(point.outputs)))
+    return [(call, total / discrepancy.gap) for call, total in zip(centre.calls, sums, strict=True)]
 
 
 def _work(cotangents: Sequence[Tensor | None], ahead: list[Tensor], behind: list[Tensor]) -> float:
@@ -162,7 +161,3 @@ def _work(cotangents: Sequence[Tensor | None], ahead: list[Tensor], behind: list
 
 def _copies(values: Sequence[Any]) -> list[Tensor]:
     return [dense(value.detach()).clone() for value in values if isinstance(value, Tensor)]
-
-
-def _is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()

@@ -4,14 +4,14 @@ from itertools import groupby, pairwise
 
 from torch import Tensor
 
-from gradaudit.check.causes.lead import Gauge, random_step
+from gradaudit.check.causes.discrepancy import Gauge, random_step
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.handwritten import Watch
 from gradaudit.check.derivatives.reading import Reading, along
 from gradaudit.check.differences.layout import largest, rms
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import Problem
-from gradaudit.check.differences.secant import Secant, quick
+from gradaudit.check.differences.secant import Secant
 from gradaudit.check.errors import Explanation, Inconclusive, Topic, with_causes
 
 _WIDE = 2.0**13  # times the usual step
@@ -48,11 +48,11 @@ def noise(analytic: Analytic, row: int | None = None, gap: float = 0.0) -> Expla
     if problem.precision is not DOUBLE:
         return None
     whole, step = problem.columns.whole, random_step(analytic, problem.columns.whole)
-    fine = Secant(problem, step, whole, quick())
+    fine = Secant(problem, step, whole)
     seen = fine.noise if row is None else fine.noise[row : row + 1]
     if not rms(seen) > max(_NOISY * DOUBLE.unit * rms(problem.value), gap * problem.options.eps / 100):
         return None
-    wide = Secant(problem, _WIDE * step, whole, quick())
+    wide = Secant(problem, _WIDE * step, whole)
     if not rms(wide.noise) < _WIDE / 16 * rms(fine.noise):  # the noise of kinks grows with the step
         return None
     readings = [along(wide, analytic, cotangent, DOUBLE.rtol) for cotangent in _cotangents(problem)]
@@ -92,7 +92,7 @@ def _converges(tests: list[float]) -> bool:
 
 
 def _cotangents(problem: Problem) -> list[Tensor]:
-    return [problem.rows.rounded(problem.draws.weights(problem.rows.size)) for _ in range(3)]
+    return [problem.random_cotangent() for _ in range(3)]
 
 
 def _share_off(readings: list[Reading]) -> float:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from gradaudit.check.causes import excuses
 from gradaudit.check.causes.blame import blame
-from gradaudit.check.causes.lead import Lead
+from gradaudit.check.causes.discrepancy import Discrepancy
 from gradaudit.check.causes.nans import maker_of_nan
 from gradaudit.check.causes.patterns import Patterns
 from gradaudit.check.causes.stairs import staircase
@@ -27,16 +28,16 @@ def attempt(search: Callable[[], _Found]) -> _Found | None:
 
 
 def explained(
-    error: GradientMismatch, analytic: Analytic, lead: Lead, truth: Analytic | None = None
+    error: GradientMismatch, analytic: Analytic, discrepancy: Discrepancy, truth: Analytic | None = None
 ) -> GradientMismatch:
     """Says where the fault lies and what it looks like."""
     problem, causes = analytic.problem, list[Explanation]()
-    if truth is None and (stairs := attempt(lambda: staircase(analytic, lead))):
+    if truth is None and (stairs := attempt(lambda: staircase(analytic, discrepancy))):
         return with_causes(error, stairs)
-    if analytic.source is problem.rows:
-        for lift in (True, False):
-            causes = causes or attempt(lambda lift=lift: blame(problem, lead, lift=lift)) or []  # type: ignore[misc]
-    if pattern := attempt(lambda: Patterns(analytic, truth, lead).find()):
+    if analytic.is_reverse:
+        blamed = partial(blame, problem, discrepancy)
+        causes = attempt(partial(blamed, lift=True)) or attempt(partial(blamed, lift=False)) or []
+    if pattern := attempt(lambda: Patterns(analytic, truth, discrepancy).find()):
         causes.append(Explanation(Topic.PATTERN, pattern))
     return with_causes(error, *causes)
 
@@ -53,16 +54,15 @@ def explained_entry(error: GradientMismatch, analytic: Analytic) -> GradientMism
             return error
         column, row = problem.columns.coordinate(witness.input), problem.rows.coordinate(witness.output)
         index, gap = problem.columns.owner(column), witness.analytic - witness.numeric
-        if math.isnan(witness.analytic) and analytic.source is problem.rows:
+        if math.isnan(witness.analytic) and analytic.is_reverse:
             return with_causes(error, *attempt(lambda: maker_of_nan(problem, problem.rows.unit(row), index)) or ())
         excuse = attempt(lambda: broken_symmetry(analytic, index) or excuses.noise(analytic, row, abs(gap)))
         if excuse:
             return with_causes(error, excuse)
         size = problem.precision.stride * (reach(problem)[column].item() or 1.0)
-        error = explained(
-            error, analytic, Lead(index, size * problem.columns.unit(column), problem.rows.unit(row), size * gap)
-        )
-        if not any(cause.topic in (Topic.PATTERN, Topic.DETACH) for cause in error.causes) and (
+        discrepancy = Discrepancy(index, size * problem.columns.unit(column), problem.rows.unit(row), size * gap)
+        error = explained(error, analytic, discrepancy)
+        if not error.is_about(Topic.PATTERN, Topic.DETACH) and (
             early := attempt(lambda: excuses.stops_early(analytic))
         ):
             return with_causes(error, early)

@@ -1,7 +1,7 @@
 """Finds the op whose backward made a NaN."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -12,10 +12,9 @@ from torch import Tensor
 from gradaudit.check import torch_private
 from gradaudit.check.causes.places import line_in, line_of
 from gradaudit.check.differences.layout import dense
+from gradaudit.check.differences.passes import Gradients
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Explanation, Topic
-
-Gradients = Sequence[Tensor | None]
 
 
 def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Explanation]:
@@ -35,12 +34,10 @@ def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Explan
             if gradient is not None and not dense(gradient).isfinite().all():
                 sent.setdefault(following, []).append((node, bool(dense(gradient).isnan().any())))
 
-    live = [number for number, output in enumerate(point.outputs) if output.requires_grad]
-    cotangents = [problem.rows.piece(cotangent, number) for number in live]
-    with ExitStack() as hooks, point.passes.around():
+    with ExitStack() as hooks:
         for node in torch_private.graph_nodes(point.outputs):
             hooks.enter_context(node.register_hook(partial(hook, node)))
-        torch_private.backward([point.outputs[number] for number in live], point.inputs, cotangents)
+        problem.pull_back(point, cotangent, point.inputs)
 
     def origin(node: Any, follows: Callable[[bool], bool]) -> Any:
         while senders := [sender for sender, is_nan in sent.get(node, ()) if follows(is_nan)]:

@@ -6,7 +6,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from gradaudit.check.causes.lead import Gauge, Lead, random_step
+from gradaudit.check.causes.discrepancy import Discrepancy, Gauge, random_step
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.reading import Reading
 from gradaudit.check.differences.layout import Layout, part
@@ -19,22 +19,22 @@ Change = Callable[[Tensor], Tensor]
 
 
 class Patterns:
-    """Looks at the lead's input, and at the outputs on which its cotangent lies."""
+    """Looks at the discrepancy's input, and at the outputs on which its cotangent lies."""
 
-    def __init__(self, analytic: Analytic, truth: Analytic | None, lead: Lead) -> None:
-        self._analytic, self._truth, self._input = analytic, truth, lead.input
+    def __init__(self, analytic: Analytic, truth: Analytic | None, discrepancy: Discrepancy) -> None:
+        self._analytic, self._truth, self._input = analytic, truth, discrepancy.input
         problem = analytic.problem
         self._columns, self._rows = problem.columns, problem.rows
-        self._span = self._columns.spans[lead.input]
-        self._outputs = [index for index, span in enumerate(self._rows.spans) if part(lead.cotangent, span).any()]
+        self._span = self._columns.spans[discrepancy.input]
+        self._outputs = [i for i, span in enumerate(self._rows.spans) if part(discrepancy.cotangent, span).any()]
         self._marks = self._rows.zeros()
         for index in self._outputs:
             part(self._marks, self._rows.spans[index]).fill_(1)
-        self._random = [self._rows.rounded(problem.draws.weights(self._rows.size)) * self._marks for _ in range(2)]
+        self._random = [problem.random_cotangent() * self._marks for _ in range(2)]
         step, gradient = random_step(analytic, self._span), analytic.gradient(self._random[0])
         self._step = step.where(gradient == 0, step.abs() * gradient.sign())
-        gauges = [self._gauge(lead.step), self._gauge(self._step)]
-        cotangents = [lead.cotangent, *self._cotangents(gauges[1])]
+        gauges = [self._gauge(discrepancy.step), self._gauge(self._step)]
+        cotangents = [discrepancy.cotangent, *self._cotangents(gauges[1])]
         self._pairs = list(product(gauges, cotangents))
         self._readings = [gauge.read(cotangent) for gauge, cotangent in self._pairs]
 

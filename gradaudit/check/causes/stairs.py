@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gradaudit.check.causes.lead import Lead
+from gradaudit.check.causes.discrepancy import Discrepancy
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.reading import along
-from gradaudit.check.differences.problem import Problem, Tensors
-from gradaudit.check.differences.secant import Secant, quick
+from gradaudit.check.differences.passes import Tensors
+from gradaudit.check.differences.problem import Problem
+from gradaudit.check.differences.secant import Secant
 from gradaudit.check.errors import Explanation, Topic
+from gradaudit.tensors.widths import is_inexact
 
 _STAIRS = {"floor", "ceil", "round", "trunc", "fix", "floor_divide", "floordiv", "rfloordiv", "ifloordiv"}
 _CASTS = {"to", "type", "long", "int", "short", "char", "byte"}
@@ -21,7 +23,7 @@ _SAWS = {"remainder", "fmod", "frac", "mod", "rmod", "imod"}  # a dividend, less
 _LEFT = 0.25  # of a gap: the most that may remain of one that counts as explained
 
 
-def staircase(analytic: Analytic, lead: Lead) -> Explanation | None:
+def staircase(analytic: Analytic, discrepancy: Discrepancy) -> Explanation | None:
     """Whether the gap closes when each staircase is held on the tread on which it stands."""
     problem, point = analytic.problem, analytic.problem.point
     with _Treads() as given:
@@ -34,8 +36,10 @@ def staircase(analytic: Analytic, lead: Lead) -> Explanation | None:
             return point.function(*inputs)
 
     level = Problem(replace(point, function=held), problem.options)
-    line = Secant(level, lead.step, problem.columns.spans[lead.input], quick())
-    if not abs(along(line, analytic, lead.cotangent, problem.precision.slack).gap) <= _LEFT * abs(lead.gap):
+    line = Secant(level, discrepancy.step, problem.columns.spans[discrepancy.input])
+    if not abs(along(line, analytic, discrepancy.cotangent, problem.precision.slack).gap) <= _LEFT * abs(
+        discrepancy.gap
+    ):
         return None
     return Explanation(
         Topic.STAIRS,
@@ -79,4 +83,4 @@ class _Treads(TorchFunctionMode):
 
 
 def _is_whole(result: object) -> bool:
-    return isinstance(result, Tensor) and not (result.is_floating_point() or result.is_complex())
+    return isinstance(result, Tensor) and not is_inexact(result)

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gradaudit.check.causes.lead import Gauge, random_step
+from gradaudit.check.causes.discrepancy import Gauge, random_step
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.differences.layout import largest
 from gradaudit.check.differences.options import precision_of
-from gradaudit.check.differences.problem import Point, Tensors
+from gradaudit.check.differences.passes import Tensors
+from gradaudit.check.differences.problem import Point
 from gradaudit.check.errors import Explanation, Topic
 
 _LEAST_ASYMMETRY = 1e-9  # of the largest element: an inverse can leave this much
@@ -33,13 +34,13 @@ def needs_symmetry(analytic: Analytic, index: int) -> bool:
     problem, columns = analytic.problem, analytic.problem.columns
     if not _is_square(columns.tensors[index]) or not problem.rows.size:
         return False
-    gradient = columns.piece(analytic.gradient(problem.rows.rounded(problem.draws.weights(problem.rows.size))), index)
+    gradient = columns.piece(analytic.gradient(problem.random_cotangent()), index)
     # torch leaves a part that is not Hermitian in the gradient of a complex Cholesky factor.
     is_full = gradient.is_complex() and gradient.triu(1).any() and gradient.tril(-1).any()
     if not (is_full or (gradient.any() and is_symmetric(gradient))):
         return False
     size = max(_PUSH, 2 * precision_of([gradient]).unit) * problem.sizes[index]
-    push = columns.piece(problem.draws.weights(columns.size), index) * size
+    push = columns.piece(problem.random_direction(), index) * size
 
     def effect(move: Tensor) -> float:
         shift = columns.flatten([move if each == index else None for each in range(len(columns.spans))])
@@ -64,7 +65,7 @@ def broken_symmetry(analytic: Analytic, index: int) -> Explanation | None:
     pieces = columns.split(random_step(analytic, columns.spans[index]))
     step = columns.flatten([_symmetric(piece) if each == index else None for each, piece in enumerate(pieces)])
     gauge = Gauge(analytic, None, step, columns.spans[index])
-    if any(gauge.read(problem.rows.rounded(problem.draws.weights(problem.rows.size))).excess > 1 for _ in range(2)):
+    if any(gauge.read(problem.random_cotangent()).excess > 1 for _ in range(2)):
         return None
     return Explanation(
         Topic.SYMMETRY,

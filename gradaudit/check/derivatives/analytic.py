@@ -47,6 +47,7 @@ class Analytic(ABC):
         self.problem = problem
         self.source = source
         self.target = target
+        self.is_reverse = source is problem.rows
         self._products: dict[int, tuple[Tensor, Tensor]] = {}  # by the identity of the weights, which are held
 
     @abstractmethod

@@ -40,6 +40,8 @@ class Response(NamedTuple):
 
 
 class Context:
+    """Sends a derivative weights of many kinds, and requires its results to fit together."""
+
     def __init__(self, analytic: Analytic) -> None:
         """Takes the first pass, on contiguous random weights. Raises if that writes to them."""
         self._analytic, self._problem, self._source = analytic, analytic.problem, analytic.source
@@ -86,9 +88,8 @@ class Context:
         small = large = 1.0
         if self.is_handwritten:
             small, large = self.scales(trials)
-            trials.append(
-                Response(self.sparse, self._send(small * self.sparse, Arrangement.SLICED, self._other_watch) / small)
-            )
+            sliced = self._send(small * self.sparse, Arrangement.SLICED, self._other_watch)
+            trials.append(Response(self.sparse, sliced / small))
         total = self._source.rounded(torch.stack([trial.weights for trial in trials]).sum(0))
         if self._agrees(self._send(-large * total, Arrangement.PERMUTED) / -large, trials):
             for trial in trials:
@@ -143,7 +144,7 @@ class Context:
                 continue
             wanted = torch.stack([each.result for each in expected]).sum(0)
             gap, size = largest(found - wanted).item(), largest(wanted).item()
-            if (abs(scale) < 1 or gap <= _UNCONVERGED * size) and iterates(self._analytic, first.weights):
+            if (abs(scale) < 1 or gap <= _UNCONVERGED * size) and _iterates(self._analytic, first.weights):
                 self.notes.append(f"The backward iterates to a tolerance: {what} misses by {gap:.2g} in {size:.2g}.")
                 continue
             raise self._fault(
@@ -183,12 +184,12 @@ class Context:
         return bool((gap <= allowed).all())
 
     def _rounding(self, trial: Response, how: Arrangement = Arrangement.CONTIGUOUS) -> Tensor:
-        """Measures it, since a kernel may work in a shorter format than it shows, and terms may cancel."""
+        """Measures a result's rounding: a kernel may work in a shorter format than it shows, and terms may cancel."""
         nudged = self._send(self._source.rounded(trial.weights * _NUDGE), how) / _NUDGE
         return (nudged - trial.result).nan_to_num_(0, 0, 0).abs_()
 
     def scales(self, trials: list[Response]) -> tuple[float, float]:
-        """Gives a small and a large one at which the formats in use can still hold the result."""
+        """Gives a small and a large scale at which the formats in use can still hold the result."""
         formats = [torch.finfo(dtype) for dtype in self._problem.point.dtypes if dtype.is_floating_point]
         formats.append(torch.finfo(torch.float32))
         least, most = max(each.tiny for each in formats), min(each.max for each in formats)
@@ -265,7 +266,7 @@ class Context:
         return with_causes(self._problem.options.mismatch(what), Explanation(Topic.CONTEXT, cause))
 
 
-def iterates(analytic: Analytic, weights: Tensor) -> bool:
+def _iterates(analytic: Analytic, weights: Tensor) -> bool:
     """Whether the backward goes round a loop more often for a larger cotangent, as a solver does."""
     if not isinstance(analytic, Reverse):
         return False

@@ -104,7 +104,7 @@ class _Tangents:
 
     def worst_row(self, directions: Sequence[Tensor], slopes: Sequence[Tensor]) -> int:
         rows = self._forward.target
-        return int(rows.indices(rows.whole)[self._rows][self._gaps(directions, slopes).amax(0).argmax()])
+        return int(rows.indices()[self._rows][self._gaps(directions, slopes).amax(0).argmax()])
 
     def _gaps(self, directions: Sequence[Tensor], slopes: Sequence[Tensor]) -> Tensor:
         products = torch.stack([self._forward.product(direction) for direction in directions])

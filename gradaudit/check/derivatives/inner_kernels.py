@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
 from gradaudit.check.derivatives import handwritten
-from gradaudit.check.differences.layout import Layout, descend, largest, only
+from gradaudit.check.differences.layout import Layout, halve, largest, only
 from gradaudit.check.differences.passes import Style
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.torch_private import backward, edge_of, graph_edges, is_native
@@ -35,8 +35,7 @@ def suspect_rows(problem: Problem) -> Iterator[int]:
 
 
 def _suspects_of(problem: Problem, edge: GradientEdge) -> Iterator[int]:
-    point, rows = problem.point, problem.rows
-    live = [index for index, output in enumerate(point.outputs) if output.requires_grad]
+    point, rows, live = problem.point, problem.rows, problem.point.live
 
     def arriving(weights: Tensor) -> Tensor | None:
         problem.count_call()
@@ -59,7 +58,7 @@ def _suspects_of(problem: Problem, edge: GradientEdge) -> Iterator[int]:
         def reaches(some: Tensor, place: int = place) -> Tensor:
             return layout.flatten([arriving(only(weights, some))])[place].abs()
 
-        yield descend(rows.indices(rows.whole), reaches)
+        yield halve(rows.indices(), reaches)
 
 
 def _not_additive(

@@ -9,10 +9,10 @@ from torch.nn.functional import linear
 from gradaudit.check.derivatives import handwritten, inner_kernels
 from gradaudit.check.derivatives.analytic import Analytic, Projection, Singles, gaps
 from gradaudit.check.differences.draws import HEAVIEST, LIGHT, LIGHTEST
-from gradaudit.check.differences.layout import descend, largest, only
+from gradaudit.check.differences.layout import halve, largest, only, span_of
 from gradaudit.check.differences.problem import Problem
 
-BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
+_BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
 _TILE = 2**18
 _RARE = HEAVIEST - (HEAVIEST - LIGHTEST) / 16  # one light weight in 32 is above this
 
@@ -98,9 +98,9 @@ class Reverse(Analytic):
         return not self._watch.read_the_same(watch)
 
     def rows(self, rows: Tensor) -> Tensor:
-        return (
-            torch.stack([self.line(row) for row in rows.tolist()]) if self._jacobian is None else self._jacobian[rows]
-        )
+        if self._jacobian is not None:
+            return self._jacobian[rows]
+        return torch.stack([self.line(row) for row in rows.tolist()])
 
     def products(self, known: Tensor, rows: Tensor, direction: Tensor) -> Sequence[Tensor]:
         return [known @ direction]
@@ -114,7 +114,7 @@ class Reverse(Analytic):
         return torch.stack([self.line(row)[wanted] for row in rows.tolist()], 1)
 
     def tile(self, columns: int, rows: int) -> tuple[int, int]:
-        width = min(columns, max(2, BLOCK // rows))
+        width = min(columns, max(2, _BLOCK // rows))
         return width, max(2, _TILE // width)
 
     def cost(self, columns: int, rows: int) -> int:
@@ -138,9 +138,7 @@ class Reverse(Analytic):
             # Atomic additions reorder a dense cotangent's sum, which is no fault by full mode's rule.
             suspects = rows.whole
             if gap <= options.nondet_tol + 1024 * options.precision.unit * largest(gradient).item():
-                suspects = rows.element(
-                    descend(rows.indices(rows.whole), lambda some: wobble(only(cotangent, some), rows.whole))
-                )
+                suspects = rows.element(halve(rows.indices(), lambda some: wobble(only(cotangent, some), rows.whole)))
             for start in suspects[::64]:
                 chunk = range(start, min(start + 64, suspects.stop))
                 gap = torch.stack([wobble(rows.unit(row), range(row, row + 1)) for row in chunk]).max().item()
@@ -191,10 +189,10 @@ class _Cotangents:
         direction, slope, cotangent = directions[which], slopes[which], self._spread(self._cotangents[number])
 
         def score(rows: Tensor) -> Tensor:
-            gradient = self._reverse.apply_apart(only(cotangent, rows), range(int(rows[0]), int(rows[-1]) + 1))
+            gradient = self._reverse.apply_apart(only(cotangent, rows), span_of(rows))
             return gaps(gradient @ direction, cotangent[rows] @ slope[rows])
 
-        return descend(cotangent.nonzero()[:, 0], score)
+        return halve(cotangent.nonzero()[:, 0], score)
 
     def _gaps(self, directions: Sequence[Tensor], slopes: Sequence[Tensor]) -> Tensor:
         """Gives a residual for each direction and cotangent."""
@@ -209,7 +207,7 @@ class _Cotangents:
 
     def _add(self, weights: Tensor, *, apart: bool, watch: handwritten.Watch | None = None) -> None:
         rows, apply = self._rows, self._reverse.apply_apart if apart else self._reverse.apply
-        span = self._layout.whole if rows is None else range(int(rows[0]), int(rows[-1]) + 1)
+        span = self._layout.whole if rows is None else span_of(rows)
         self._gradients.append(apply(self._spread(weights), span, watch))
         self._cotangents.append(weights)
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gradaudit.check.derivatives.forward import jvp
 from gradaudit.check.differences.layout import dense, largest
-from gradaudit.check.differences.passes import Gradients
-from gradaudit.check.differences.problem import Problem, Tensors
+from gradaudit.check.differences.passes import Gradients, Tensors
+from gradaudit.check.differences.problem import Problem
 from gradaudit.check.differences.sparse import is_sparse
 from gradaudit.check.torch_private import legacy_vmap, with_undefined_gradient
 
@@ -20,8 +20,7 @@ def check_zero_cotangents(problem: Problem, *, undefined: bool, kinds: bool) -> 
     With `undefined`, so must leaving out every cotangent, or any one of several. With `kinds`, each gradient must have
     its input's dtype, device, size and layout.
     """
-    point, options = problem.point, problem.options
-    live = [index for index, output in enumerate(point.outputs) if output.requires_grad]
+    point, options, live = problem.point, problem.options, problem.point.live
     if not live:
         return
 

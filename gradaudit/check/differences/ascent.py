@@ -9,7 +9,7 @@ from torch import Tensor
 from gradaudit.check.differences.layout import typical
 from gradaudit.check.differences.problem import Rung
 
-ORDER = 3  # of Richardson's extrapolation: each cancels one more power of the squared step
+_ORDER = 3  # of Richardson's extrapolation: each cancels one more power of the squared step
 _LUCK = 64  # times its error bar: how far an estimate may be off before wider steps count as contradicting it
 
 
@@ -20,19 +20,14 @@ class Estimate(NamedTuple):
 
 
 class Ascent:
-    """An estimate is as good as its agreement with the like one a step finer."""
+    """Keeps for each output the estimate that best agrees with the like one a step finer."""
 
     def __init__(
         self, rung: Rung, step: float, *, ratio: int, rounding: Tensor, atol: float, beside_kinks: Tensor | None
     ) -> None:
         """Starts at the finest rung. Outputs `beside_kinks` may also go by the slope on their undisturbed side."""
-        self.step, self._ratio, self._rounding, self._atol, self._beside_kinks = (
-            step,
-            ratio,
-            rounding,
-            atol,
-            beside_kinks,
-        )
+        self.step, self._ratio = step, ratio
+        self._rounding, self._atol, self._beside_kinks = rounding, atol, beside_kinks
         self._rungs = 1
         # The latest row of Neville's table, for the slope and for the curvature. Both are series in the squared step.
         self._slopes, self._curvatures = [rung.slope], [rung.bend / step]
@@ -43,7 +38,7 @@ class Ascent:
         self.step *= self._ratio
         self._rungs += 1
         slopes, curvatures = [rung.slope], [rung.bend / self.step]
-        for order in range(min(ORDER, len(self._slopes))):
+        for order in range(min(_ORDER, len(self._slopes))):
             weight = -1 / (self._ratio ** (2 * order + 2) - 1)
             slopes.append(self._slopes[order].lerp(slopes[order], weight))
             curvatures.append(self._curvatures[order].lerp(curvatures[order], weight))
@@ -60,7 +55,7 @@ class Ascent:
 
     def would_gain(self, target: float | Tensor) -> bool:
         """Whether the outputs that chose one of the latest steps miss the target together."""
-        recent = self.best.step >= self.step / self._ratio ** min(ORDER, self._rungs - 2)
+        recent = self.best.step >= self.step / self._ratio ** min(_ORDER, self._rungs - 2)
         return bool((self.best.error / target).nan_to_num_(0, 1e100).mul_(recent).norm() > 1)
 
     def _offer_sides(self, rung: Rung, allowed: Tensor) -> None:

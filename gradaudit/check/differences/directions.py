@@ -9,14 +9,13 @@ from torch import Tensor
 from gradaudit.check.differences import domain
 from gradaudit.check.differences.ascent import Estimate
 from gradaudit.check.differences.draws import HEAVIEST, LIGHT
-from gradaudit.check.differences.ladder import Ladder, Part
-from gradaudit.check.differences.layout import only
-from gradaudit.check.differences.options import DOUBLE
+from gradaudit.check.differences.ladder import Direction, Ladder, power_of_two
+from gradaudit.check.differences.layout import only, part, span_of
+from gradaudit.check.differences.options import AFAR, DOUBLE
 from gradaudit.check.differences.problem import Problem, Rung
 
 _FINEST = 2.0**-44  # of an input's size: a finer step hardly moves it
 _REACH = 1 / 8  # of an input's size: no element moves further
-_AFAR = 2.0**-12  # a step at which rounding to float32 looks smooth
 _WORSE = 4  # times the first direction's errors: a later one then needs finer steps than it was given
 
 
@@ -30,10 +29,10 @@ class Directions:
         self, problem: Problem, *, accept_kinks: bool, columns: Tensor | None = None, rows: Tensor | None = None
     ) -> None:
         self._problem, self._accept_kinks, self._columns, self._rows = problem, accept_kinks, columns, rows
-        self._span = problem.columns.whole if columns is None else range(int(columns[0]), int(columns[-1]) + 1)
-        # Powers of two are added exactly. Where a refusal is fatal, no element moves further than in full mode.
+        self._span = problem.columns.whole if columns is None else span_of(columns)
+        # Where a refusal is fatal, no element moves further than in full mode.
         furthest = problem.options.eps * (1 if domain.refusal_is_fatal(problem.columns.device) else 2)
-        self._step = 2.0 ** math.floor(math.log2(furthest / HEAVIEST))
+        self._step = power_of_two(furthest / HEAVIEST)
         self.vectors: list[Tensor] = []
         self._ladders: list[Ladder] = []
         self._slopes: list[Tensor] = []
@@ -72,7 +71,7 @@ class Directions:
             weights = problem.draws.weights(problem.columns.size, light=number < LIGHT)
             self.vectors.append(weights if self._columns is None else only(weights, self._columns))
         if number == len(self._ladders):
-            self._ladders.append(Ladder(problem, (self.vectors[number], self._span), self._step, self._rows))
+            self._ladders.append(Ladder(problem, Direction(self.vectors[number], self._span), self._step, self._rows))
         return self._ladders[number]
 
     def _plain(self, ladder: Ladder, number: int) -> Tensor:
@@ -134,7 +133,7 @@ class Directions:
         doubtful = disturbed & ((slope - ladder.rung(0).slope).abs() > self._problem.options.atol)
         if not doubtful.any():
             return doubtful
-        level = ladder.level(min(max(_AFAR, ladder.step(1)), self._widest))
+        level = ladder.level(min(max(AFAR, ladder.step(1)), self._widest))
         wider, finer = ladder.rung(level), ladder.rung(level - 1)
         error = (wider.slope - finer.slope).abs() + wider.bend.abs()
         stairs = doubtful & (4 * error < torch.minimum((wider.slope - slope).abs(), wider.slope.abs()))
@@ -144,12 +143,12 @@ class Directions:
     def _apart(self, level: int) -> Rung | None:
         """Measures the first direction part by part, if it has parts."""
         if self._parts and level not in self._summed:
-            rungs = (self._ladders[0].measure(part, level) for part in self._parts)
+            rungs = (self._ladders[0].measure(each, level) for each in self._parts)
             self._summed[level] = reduce(lambda a, b: Rung(a.slope.add_(b.slope), a.bend.add_(b.bend)), rungs)
         return self._summed.get(level)
 
     @cached_property
-    def _parts(self) -> list[Part]:
+    def _parts(self) -> list[Direction]:
         """Splits the first direction if it moves round numbers, so that a branch on one stays taken as others move.
 
         All other numbers move together, and those of each input in two random halves.
@@ -158,13 +157,10 @@ class Directions:
         if not (problem.options.singles and problem.is_round.any()):
             return []
         rest = vector * ~problem.is_round
-        heads = (vector - rest) * (problem.draws.weights(columns.size) > 0)
+        heads = (vector - rest) * (problem.random_direction() > 0)
         tails = vector - rest - heads
-        parts = [
-            (rest, self._span),
-            *((half, columns.spans[i]) for i in columns.touched(self._span) for half in (heads, tails)),
-        ]
-        parts = [(half, span) for half, span in parts if half[span.start : span.stop].any()]
+        halves = [Direction(half, columns.spans[i]) for i in columns.touched(self._span) for half in (heads, tails)]
+        parts = [each for each in (Direction(rest, self._span), *halves) if part(each.vector, each.span).any()]
         return parts if len(parts) > 1 else []
 
     @cached_property

@@ -6,7 +6,7 @@ On the CPU a kernel refuses a value with an exception. On a GPU it asserts, and 
 import torch
 from torch import Tensor
 
-from gradaudit.check.differences.layout import Layout
+from gradaudit.check.differences.layout import Layout, part
 
 _EDGES = (-1.0, 0.0, 1.0)
 
@@ -20,9 +20,9 @@ def safe_steps(position: Tensor, columns: Layout, eps: float) -> Tensor:
     position = position.cpu()
     steps = torch.full_like(position, torch.inf)
     for span in filter(None, columns.spans):
-        values, part = position[span.start : span.stop], steps[span.start : span.stop]
+        values = part(position, span)
         low, high = (end.item() for end in values.aminmax())
         for edge in _EDGES:
             if edge + eps <= low or high <= edge - eps:  # full mode's own step crosses a nearer one
-                part.clamp_(max=(values - edge).abs_().div_(2))
+                part(steps, span).clamp_(max=(values - edge).abs_().div_(2))
     return steps.clamp_(min=eps)

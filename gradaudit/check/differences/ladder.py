@@ -6,6 +6,7 @@ so the ladder goes down until no output is still disturbed, and then up for as l
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,13 +19,21 @@ _DEEPEST = 14  # levels below the first
 _NEGLIGIBLE = 0.01  # of atol: a disturbance that is not worth a finer step
 _CURVATURE = 1e-3  # of the mean slope: a smaller bend needs no second look
 
-Part = tuple[Tensor, range]  # a direction, and the span outside which it is zero
+
+class Direction(NamedTuple):
+    vector: Tensor
+    span: range  # outside which it is zero
+
+
+def power_of_two(step: float) -> float:
+    """Rounds a step down to one that is added exactly."""
+    return 2.0 ** math.floor(math.log2(step))
 
 
 class Ladder:
-    """Level 0 has the given step. It sees the given `rows`, or all."""
+    """Measures the given `rows`, or all, along one direction. Level 0 has the given step."""
 
-    def __init__(self, problem: Problem, along: Part, step: float, rows: Tensor | None = None) -> None:
+    def __init__(self, problem: Problem, along: Direction, step: float, rows: Tensor | None = None) -> None:
         self._problem, self._options, self._precision = problem, problem.options, problem.options.precision
         self._along, self._rows, self._step = along, rows, step
         self.rungs: dict[int, Rung] = {}
@@ -48,8 +57,8 @@ class Ladder:
             self.rungs[level] = self.measure(self._along, level)
         return self.rungs[level]
 
-    def measure(self, along: Part, level: int) -> Rung:
-        rung = self._problem.measure(along[0], self.step(level), along[1])
+    def measure(self, along: Direction, level: int) -> Rung:
+        rung = self._problem.measure(along.vector, self.step(level), along.span)
         return rung if self._rows is None else Rung(rung.slope[self._rows], rung.bend[self._rows])
 
     def looks_smooth(self, rung: Rung) -> bool:
@@ -148,7 +157,7 @@ class Ladder:
 
     @cached_property
     def _input_size(self) -> float:
-        problem, span = self._problem, self._along[1]
+        problem, span = self._problem, self._along.span
         if len(span) == 1:
             return abs(problem.position[span.start].item())
         return min(problem.sizes[index] for index in problem.columns.touched(span))

@@ -36,13 +36,18 @@ def only(vector: Tensor, indices: Tensor) -> Tensor:
     return torch.zeros_like(vector).index_copy_(0, indices, vector[indices])
 
 
-def descend(indices: Tensor, score: Callable[[Tensor], Tensor]) -> int:
+def halve(indices: Tensor, score: Callable[[Tensor], Tensor]) -> int:
     """Halves the indices down to one, following the higher score."""
     while len(indices) > 1:
         halves = indices.tensor_split(2)
         first, second = torch.stack([score(half) for half in halves]).nan_to_num(torch.inf).tolist()
         indices = halves[0] if first >= second else halves[1]
     return int(indices)
+
+
+def span_of(indices: Tensor) -> range:
+    """Gives the range from the first of these sorted indices to the last."""
+    return range(int(indices[0]), int(indices[-1]) + 1)
 
 
 def largest(values: Tensor) -> Tensor:
@@ -67,6 +72,8 @@ def _contiguous(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...
 
 
 class Layout:
+    """Says where each tensor's coordinates lie in the vector, and converts between the two."""
+
     def __init__(self, tensors: Sequence[Tensor], names: Sequence[str], device: torch.device) -> None:
         self.tensors = tensors
         self.names = names
@@ -167,7 +174,9 @@ class Layout:
         both: Tensor = torch.cat([first, first + self.opens_pair[first].long()]).unique()
         return both
 
-    def indices(self, span: range) -> Tensor:
+    def indices(self, span: range | None = None) -> Tensor:
+        """Lists the coordinates of the span, or all."""
+        span = self.whole if span is None else span
         return torch.arange(span.start, span.stop, device=self.device)
 
     def coordinate(self, place: Place) -> int:

@@ -43,7 +43,7 @@ class _MkldnnMover(Mover):
         return self._tensor.to_mkldnn()
 
 
-def mover_for(tensor: Tensor, masked: bool) -> Mover:
+def mover_for(tensor: Tensor, *, masked: bool) -> Mover:
     if is_sparse(tensor):
         return _SparseMover(tensor if masked else filled(tensor))
     return _MkldnnMover(tensor.to_dense()) if tensor.is_mkldnn else Mover(tensor)

@@ -8,6 +8,8 @@ import torch
 from gradaudit.check.errors import GradientMismatch, Inconclusive, Mode, Witness, describe
 from gradaudit.check.notices import Stopwatch
 
+AFAR = 2.0**-12  # of an input's size: a step at which rounding to float32 looks smooth
+
 
 @dataclass(frozen=True, kw_only=True)
 class Precision:

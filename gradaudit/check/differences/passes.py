@@ -30,7 +30,7 @@ class Pass(NamedTuple):
 
 
 class Style(Enum):
-    """In order of cost."""
+    """How a backward pass is run, in order of cost."""
 
     KEPT = auto()  # every pass runs on the one graph
     FRESH = auto()  # each has a forward of its own, since the graph serves only once, as a compiled one does

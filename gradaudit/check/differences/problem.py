@@ -25,11 +25,10 @@ from gradaudit.check.differences.options import (
     coarsest,
     precision_of_dtypes,
 )
-from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots
-from gradaudit.check.torch_private import cpu_matmul_format, graph_dtypes
+from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots, Tensors
+from gradaudit.check.torch_private import backward, cpu_matmul_format, graph_dtypes
 from gradaudit.tensors.strides import copy_with_strides
 
-Tensors = tuple[Tensor, ...]
 Function = Callable[..., Tensors]
 
 _TINY = 12  # rows and columns: comparing every entry is then quicker than probing
@@ -55,6 +54,11 @@ class Point:
         function, inputs = function or self.function, inputs or self.inputs
         outputs = function(*inputs)
         return replace(self, function=function, inputs=inputs, outputs=outputs, passes=self.passes.of_latest_call())
+
+    @cached_property
+    def live(self) -> list[int]:
+        """Lists the indices of the outputs that require grad."""
+        return [index for index, output in enumerate(self.outputs) if output.requires_grad]
 
     @cached_property
     def dtypes(self) -> set[torch.dtype]:
@@ -98,7 +102,7 @@ class Problem:
         self.is_large = self.columns.size > _LARGE
         self.calls = 0
         self._most_calls = math.inf
-        self._movers = [mover_for(tensor, options.masked) for tensor in point.inputs]
+        self._movers = [mover_for(tensor, masked=options.masked) for tensor in point.inputs]
         self._kinds = [(output.shape, output.dtype) for output in point.outputs]
         self._started = time.perf_counter()
 
@@ -124,19 +128,31 @@ class Problem:
     @cached_property
     def sizes(self) -> list[float]:
         """Gives the typical size of each input's elements; 1 where all are zero."""
-        parts = (self.position[span.start : span.stop] for span in self.columns.spans)
-        sizes = torch.stack([part.square().mean().sqrt() for part in parts]).nan_to_num_(0, 0).tolist()
-        return [size or 1.0 for size in sizes]
+        sizes = torch.stack([part(self.position, span).square().mean().sqrt() for span in self.columns.spans])
+        return [size or 1.0 for size in sizes.nan_to_num_(0, 0).tolist()]
 
     @cached_property
     def _safe_steps(self) -> Tensor:
         return domain.safe_steps(self.position, self.columns, self.options.eps)
 
+    def random_direction(self) -> Tensor:
+        return self.draws.weights(self.columns.size)
+
+    def random_cotangent(self) -> Tensor:
+        """Draws one that the outputs' formats can hold."""
+        return self.rows.rounded(self.draws.weights(self.rows.size))
+
+    def pull_back(self, point: Point, cotangent: Tensor, inputs: Tensors) -> None:
+        """Runs a backward pass over the graph of another evaluation, for its hooks."""
+        outputs = [point.outputs[index] for index in point.live]
+        with point.passes.around():
+            backward(outputs, inputs, [self.rows.piece(cotangent, index) for index in point.live])
+
     def room(self, span: range) -> float:
         """Gives the widest step that the span may take. Never less than eps."""
         if not domain.refusal_is_fatal(self.columns.device):
             return math.inf
-        return self._safe_steps[span.start : span.stop].min().item()
+        return part(self._safe_steps, span).min().item()
 
     @contextmanager
     def allowing(self, calls: float) -> Iterator[None]:
@@ -196,7 +212,7 @@ class Problem:
         self.count_call()
         return Problem(self.point.again(inputs=inputs), self.options)
 
-    def _both_sides(self, direction: Tensor, step: float, span: range, forgiving: bool) -> list[Tensor]:
+    def _both_sides(self, direction: Tensor, step: float, span: range, *, forgiving: bool) -> list[Tensor]:
         moves = [(self._movers[i], self.columns.piece(direction, i, copy=False)) for i in self.columns.touched(span)]
         sides = []
         for signed in (step, -step):
@@ -233,7 +249,7 @@ def cancellation(problem: Problem, size: float | None = None) -> float:
     """
     precision = problem.options.precision
     if size is None:
-        sizes = (problem.position[span.start : span.stop].abs() for span in problem.columns.spans if span)
+        sizes = (part(problem.position, span).abs() for span in problem.columns.spans if span)
         size = min(tensor.median().item() or 1.0 for tensor in sizes)
     singular = min(1.0, max(size, 1e-100)) ** -min(3, len(problem.options.modes)) if size else 1.0
     return precision.margin * precision.unit * max(singular, largest(problem.position).item())

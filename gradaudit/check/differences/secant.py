@@ -30,20 +30,20 @@ class Stencil(NamedTuple):
 
 
 @cache
-def quick() -> Stencil:
-    """The central difference. The third difference measures both its truncation and its noise."""
+def _quick() -> Stencil:
+    """Gives the central difference. The third difference measures both its truncation and its noise."""
     third = torch.tensor([-1, -3, 1], dtype=torch.float64) / 6
     return Stencil((-1, 1, 2), torch.tensor([-0.5, 0.5, 0], dtype=torch.float64), third, third[None])
 
 
 def thorough(outputs: int) -> Stencil:
-    """A quartic fitted to many points, which bears wider steps. Few outputs need more points to even out noise."""
+    """Gives a quartic fitted to many points, which bears wider steps. Few outputs need more, to even out noise."""
     return _fitted(48 if outputs <= _FEW_OUTPUTS else 16)
 
 
 @cache
 def _fitted(count: int) -> Stencil:
-    """What a sextic leaves over is noise."""
+    """Fits a quartic to so many points. What a sextic leaves over is noise."""
     nodes = ((torch.arange(count + 1, dtype=torch.float64) + 0.5) * (4 / count) - 2).clamp_(max=2)
     powers = nodes[:-1, None] ** torch.arange(7)
     slope, sextic = torch.linalg.pinv(powers[:, :5])[1], torch.linalg.pinv(powers)[1]
@@ -73,10 +73,10 @@ def reach(problem: Problem) -> Tensor:
 
 
 class Secant:
-    """`change` is what `shift` does to the outputs, to first order."""
+    """Measures `change`, which is what `shift` does to the outputs, to first order."""
 
-    def __init__(self, problem: Problem, step: Tensor, span: range, stencil: Stencil) -> None:
-        columns, position = problem.columns, problem.position
+    def __init__(self, problem: Problem, step: Tensor, span: range, stencil: Stencil | None = None) -> None:
+        columns, position, stencil = problem.columns, problem.position, stencil or _quick()
         if domain.refusal_is_fatal(columns.device):
             room = domain.safe_steps(position, columns, _CLEAR_OF).to(position.device) * 0.9
             step = step.clamp(-room, room)

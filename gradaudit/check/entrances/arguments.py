@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradaudit.check.differences.problem import Tensors
+from gradaudit.check.differences.passes import Tensors
 from gradaudit.check.differences.sparse import is_sparse, stored_values
 from gradaudit.tensors.binding import requires_grad
 from gradaudit.tensors.trees import leaves
 
 
-def differentiable(arguments: tuple[Any, ...], reverse: bool) -> list[Tensor]:
+def differentiable(arguments: tuple[Any, ...], *, reverse: bool) -> list[Tensor]:
     """Lists the arguments that require grad."""
     tensors = []
     for place, value in enumerate(arguments):

@@ -13,21 +13,16 @@ from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
 from gradaudit.check.differences.layout import dense
-from gradaudit.check.differences.passes import Scene, TrainingPasses
-from gradaudit.check.differences.problem import Point, Tensors
+from gradaudit.check.differences.passes import Scene, Tensors, TrainingPasses
+from gradaudit.check.differences.problem import Point
 from gradaudit.check.differences.sparse import is_sparse, stored_values, with_values
 from gradaudit.check.entrances.holders import Holding, exchanged, holdings_in, names_around, owner_of
 from gradaudit.check.state import RandomState, changed
-from gradaudit.check.torch_private import edge_of, graph_edges, leaves_among
+from gradaudit.check.torch_private import edge_of, graph_edges, leaves_among, uncompiled_name
 from gradaudit.tensors import trees
 from gradaudit.tensors.binding import Binding
 from gradaudit.tensors.strides import copy_with_strides, is_plain
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    if tensor.is_complex():
-        return tensor.to(torch.complex128)
-    return tensor.double() if tensor.is_floating_point() else tensor
+from gradaudit.tensors.widths import in_double, is_inexact
 
 
 class Evaluation(NamedTuple):
@@ -49,7 +44,7 @@ class PureCall:
         self.has_reference = reference is not None
         given = tuple(args), dict(kwargs)
         self._binding = Binding.nested(given, chosen=lambda _: True)
-        names = [("args", "kwargs")[int(path[1])] + path[3:] for path in trees.paths(given)]
+        names = [f"args{path}" for path in trees.paths(given[0])] + [f"kwargs{path}" for path in trees.paths(given[1])]
         leaves = list(zip(names, self._binding.leaves, strict=True))
         owner = owner_of(fn)
         self._holdings = holdings_in([*leaves, ("self", owner), ("fn", fn)])
@@ -77,11 +72,12 @@ class PureCall:
     def evaluate(self, *, double: bool = False, reference: bool = False) -> Evaluation:
         """Calls the function or its reference, in the given dtypes or in float64."""
         fn, holdings, originals = self._fn, self._holdings, self._originals
+        who = "reference" if reference else "fn"
         if reference and self._reference is not None:
             fn, holdings = self._reference, holdings + self._reference_holdings
             own = (tensor for holding in self._reference_holdings for _, tensor in holding.named())
             originals = {id(tensor): tensor for tensor in own if id(tensor) not in self._twins} | originals
-        tensors = {key: _widened(_detached(t)) if double else _detached(t) for key, t in originals.items()}
+        tensors = {key: in_double(_detached(t)) if double else _detached(t) for key, t in originals.items()}
         sources = (stored_values(t) if is_sparse(t) else dense(t) for t in (tensors[key] for key in self._names))
         inputs = tuple(copy_with_strides(source).detach().requires_grad_() for source in sources)
 
@@ -90,11 +86,11 @@ class PureCall:
             return {key: _stand_in(tensor, given.get(key)) for key, tensor in tensors.items()}
 
         def function(*values: Tensor) -> Tensors:
-            return tuple(dense(leaf) for _, leaf in self._run(fn, holdings, copies(values)) if _is_inexact(leaf))
+            return tuple(dense(leaf) for _, leaf in self._run(fn, holdings, copies(values)) if is_inexact(leaf))
 
         first = copies(inputs)
         histories = [first[key].grad_fn for key in self._names]
-        named = _outputs(self._run(fn, holdings, first), "reference" if reference else "fn")
+        named = _outputs(self._run(fn, holdings, first), who)
         outputs, names = tuple(named.values()), list(self._names.values())
         passes = TrainingPasses(lambda: self._scene, self._strangers)
         overwritten = [
@@ -102,7 +98,7 @@ class PureCall:
             for (key, name), history, tensor in zip(self._names.items(), histories, inputs, strict=True)
             if is_plain(first[key]) and first[key].grad_fn is history and changed(first[key], tensor)
         ]
-        reached = self._leaves_behind(outputs, "reference" if reference else "fn")
+        reached = self._leaves_behind(outputs, who)
         if not (double or reference):
             self._strangers |= {key: leaf for key, leaf in reached.items() if key not in set(map(id, inputs))}
         return Evaluation(Point(function, inputs, outputs, names, list(named), passes), overwritten)
@@ -125,8 +121,10 @@ class PureCall:
 
     def _pair_with_reference(self) -> dict[int, int]:
         """Finds the function's tensor for each that only the reference holds: of the same name, or else equal."""
-        ours = {_bare(name): tensor for holding in self._holdings for name, tensor in holding.named()}
-        theirs = {_bare(name): tensor for holding in self._reference_holdings for name, tensor in holding.named()}
+        ours = {uncompiled_name(name): tensor for holding in self._holdings for name, tensor in holding.named()}
+        theirs = {
+            uncompiled_name(name): tensor for holding in self._reference_holdings for name, tensor in holding.named()
+        }
         spare = [tensor for name, tensor in ours.items() if name not in theirs and tensor.requires_grad]
         twins = {}
         for name, tensor in theirs.items():
@@ -156,10 +154,6 @@ def _label(name: str, owner: object) -> str:
     return f"parameters[{name.removeprefix('self.')!r}]" if is_own else name
 
 
-def _bare(name: str) -> str:
-    return name.replace("._orig_mod.", ".")  # which `torch.compile` puts before a module's names
-
-
 def _outputs(results: list[tuple[str, Any]], who: str) -> dict[str, Tensor]:
     for name, leaf in results:
         if not isinstance(leaf, Tensor | Number | str | Enum | torch.Size | torch.dtype | torch.device | None):
@@ -167,14 +161,10 @@ def _outputs(results: list[tuple[str, Any]], who: str) -> dict[str, Tensor]:
                 f"{name} is a {type(leaf).__name__}, which check_grads cannot look into. "
                 "Return its tensors in a tuple, list, dict or dataclass."
             )
-    named = {name: dense(leaf) for name, leaf in results if _is_inexact(leaf)}
+    named = {name: dense(leaf) for name, leaf in results if is_inexact(leaf)}
     if not named:
         raise ValueError(f"{who} returns no floating-point or complex tensor, so there is nothing to check.")
     return named
-
-
-def _is_inexact(value: Any) -> bool:
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
 
 
 def _detached(tensor: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor
 from gradaudit.check.derivatives.forward import jvp
 from gradaudit.check.derivatives.side_checks import or_zeros
 from gradaudit.check.differences.layout import dense
-from gradaudit.check.differences.problem import Point, Tensors
+from gradaudit.check.differences.passes import Tensors
+from gradaudit.check.differences.problem import Point
 from gradaudit.check.errors import Mode
 
 

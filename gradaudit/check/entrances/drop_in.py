@@ -16,7 +16,8 @@ from gradaudit.check.derivatives.forward import Forward
 from gradaudit.check.derivatives.reverse import Reverse
 from gradaudit.check.differences.draws import Draws, home_of, seed_from
 from gradaudit.check.differences.options import CheckOptions, precision_of
-from gradaudit.check.differences.problem import OutOfCalls, Point, Problem, Tensors
+from gradaudit.check.differences.passes import Tensors
+from gradaudit.check.differences.problem import OutOfCalls, Point, Problem
 from gradaudit.check.differences.sparse import is_sparse
 from gradaudit.check.entrances.arguments import as_tuple, differentiable, outputs_of
 from gradaudit.check.errors import GradientMismatch, Mode
@@ -27,6 +28,7 @@ from gradaudit.check.notices import WeakPass
 from gradaudit.check.state import count_check, preserved
 from gradaudit.check.torch_private import backward, fast_mode_passes
 from gradaudit.tensors.binding import Binding, requires_grad
+from gradaudit.tensors.widths import is_inexact
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +78,7 @@ def gradcheck(
         fast_mode=fast_mode,
     )
     arguments = as_tuple(inputs)
-    seed = seed_from(differentiable(arguments, check_backward_ad))
+    seed = seed_from(differentiable(arguments, reverse=check_backward_ad))
     options = CheckOptions(
         eps=eps,
         atol=atol,
@@ -125,7 +127,7 @@ def gradgradcheck(
         fast_mode=fast_mode,
     )
     arguments, given = as_tuple(inputs), () if grad_outputs is None else as_tuple(grad_outputs)
-    tensors = differentiable(arguments + given, check_rev_over_rev)
+    tensors = differentiable(arguments + given, reverse=check_rev_over_rev)
     options = CheckOptions(
         eps=eps,
         atol=atol,
@@ -221,8 +223,8 @@ def _check_jacobian(analytic: Analytic, checks: _Checks) -> list[WeakPass]:
     except OutOfCalls:
         why = "its entries are too noisy to settle cheaply"
     tolerances = {"eps": options.eps, "atol": options.atol, "rtol": options.rtol, "nondet_tol": options.nondet_tol}
-    forward = options.modes[-1] == "fwd"
-    if not fast_mode_passes(problem.point.function, problem.point.inputs, forward, masked=options.masked, **tolerances):
+    point, forward = problem.point, not analytic.is_reverse
+    if not fast_mode_passes(point.function, point.inputs, forward=forward, masked=options.masked, **tolerances):
         failure = options.mismatch(
             f"Jacobian mismatch in torch's fast mode. No single entry can be blamed, since {why}."
         )
@@ -244,7 +246,7 @@ def _evaluate(
         raise ValueError("func returns a sparse or MKLDNN tensor. Call to_dense() on it, or use check_grads.")
     constant = not kept
     if constant:
-        kept = [i for i, output in enumerate(outputs) if output.is_floating_point() or output.is_complex()]
+        kept = [i for i, output in enumerate(outputs) if is_inexact(output)]
 
     def function(*tensors: Tensor) -> Tensors:
         results = as_tuple(func(*binding.given(tensors)))

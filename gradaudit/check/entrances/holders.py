@@ -112,11 +112,13 @@ def _attributes(holder: object) -> Iterator[tuple[str, Any, Callable[[Any], None
     for key, value in list(table.items()):
         if not (isinstance(value, int | float | str | None) or (key in MODULE_FIELDS and isinstance(holder, Module))):
             yield key, value, partial(table.__setitem__, key)
-    for field in fields(holder) if is_dataclass(holder) else ():
-        if field.name not in table and hasattr(holder, field.name):
-            yield field.name, getattr(holder, field.name), partial(object.__setattr__, holder, field.name)
-    for key in _BOUND if isinstance(holder, partial) else ():
-        yield key, getattr(holder, key), partial(_rebind, holder, key)
+    if is_dataclass(holder):
+        for field in fields(holder):
+            if field.name not in table and hasattr(holder, field.name):
+                yield field.name, getattr(holder, field.name), partial(object.__setattr__, holder, field.name)
+    if isinstance(holder, partial):
+        for key in _BOUND:
+            yield key, getattr(holder, key), partial(_rebind, holder, key)
 
 
 def _rebind(bound: Any, key: str, value: Any) -> None:
@@ -134,7 +136,10 @@ def _named_leaves(value: Any, name: str) -> list[tuple[str, Any]]:
 
 
 def _is_exchanged(leaf: Any, holder: object) -> bool:
-    """A dataclass or a partial is like any container. Of other objects, constants and a module's results stay."""
+    """Whether a copy takes its place.
+
+    A dataclass or a partial is like any container. Of other objects, constants and a module's results stay.
+    """
     if not isinstance(leaf, Tensor):
         return False
     if isinstance(holder, Module):

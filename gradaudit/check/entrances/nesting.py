@@ -38,7 +38,7 @@ from gradaudit.check.methods.engine import Method, analytic_for, check_jacobian
 from gradaudit.check.methods.finite import refuse_nan, require_finite
 from gradaudit.check.methods.sums import Sums
 from gradaudit.check.notices import Stopwatch
-from gradaudit.check.torch_private import raise_if_once_differentiable
+from gradaudit.check.torch_private import is_about_in_place_change, raise_if_once_differentiable
 
 _FEW_CALLS = 100  # for the entries of a 16-bit format, of which they show only gross faults
 _MOST_BRANCHES = 16
@@ -88,7 +88,7 @@ def check_nesting(versions: Versions, modes: tuple[Mode, ...], request: Request)
     try:
         return _check(_derived(versions, modes, request, nested=forwards > 1), modes, request)
     except RuntimeError as error:
-        if "inplace operation" not in str(error) or forwards != 1 or modes[-1] == "fwd":
+        if not is_about_in_place_change(error) or forwards != 1 or modes[-1] == "fwd":
             raise
     # Some of torch's jvp rules, such as softmax's, work in place and so have no backward, except in torch.func.
     return _check(_derived(versions, modes, request, nested=True), modes, request)
@@ -108,7 +108,7 @@ def _check(versions: Versions, modes: tuple[Mode, ...], request: Request) -> Der
     analytic = request.pose(versions.given, modes)
     problem, options = analytic.problem, analytic.problem.options
     if not (problem.rows.size and problem.columns.size):
-        return Derivative(modes, "empty", 0, options.atol, options.rtol, widened=False)
+        return Derivative(modes, "empty", calls=0, atol=options.atol, rtol=options.rtol)
     try:
         if versions.truth:
             result = _against_reference(analytic, versions, request)
@@ -129,7 +129,7 @@ def _check(versions: Versions, modes: tuple[Mode, ...], request: Request) -> Der
 def _excused(error: GradientMismatch, problem: Problem) -> GradientMismatch | Inconclusive:
     """Withdraws a mismatch for which the gradient may not be to blame."""
     causes = [cause for cause in error.causes if cause.topic in _EXCUSES]
-    if not any(cause.topic in (*_EXCUSES, Topic.NAN, Topic.CONTEXT) for cause in error.causes):
+    if not error.is_about(*_EXCUSES, Topic.NAN, Topic.CONTEXT):
         causes += filter(None, [attempt(lambda: excuses.kept_state(problem))])
     return excuses.unjudged(problem, *causes) if causes else error
 
@@ -160,11 +160,11 @@ def _against_reference(analytic: Analytic, versions: Versions, request: Request)
     if in_graph(truth.problem.point.outputs):  # it may clip or threshold on purpose
         vectors += [scale * context.first.weights for scale in context.scales([])]
     resolution = agreement.check(vectors)
-    return Derivative(modes, "reference", 0, options.atol, drift, False, resolution)
+    return Derivative(modes, "reference", calls=0, atol=options.atol, rtol=drift, resolution=resolution)
 
 
 def _against_differences(analytic: Analytic, double: Point | None, request: Request) -> Derivative:
-    """Counts only the calls of the float64 version."""
+    """Checks it by finite differences, in float64 if it runs in that. Counts only the float64 version's calls."""
     problem, modes = analytic.problem, analytic.problem.options.modes
     context = _begin(analytic)
     context.check(singles=problem.options.precision is not DOUBLE)
@@ -178,8 +178,9 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
     wide = analytic_for(Problem(double, replace(request.options(modes, DOUBLE), singles=singles)))
     require_finite(wide.problem)
     result = None
-    with suppress(_RoundsInside):
-        result = _between_roundings(wide, problem, request) if precision_of(double.outputs) is DOUBLE else None
+    if precision_of(double.outputs) is DOUBLE:
+        with suppress(_RoundsInside):
+            result = _between_roundings(wide, problem, request)
     if result is None:
         wide = request.pose(double, modes, SINGLE)
         result = _in_short_format(wide, Context(wide), request)
@@ -194,16 +195,14 @@ def _against_differences(analytic: Analytic, double: Point | None, request: Requ
 
 def _on_same_branch(agreement: Agreement, vectors: list[Tensor], request: Request) -> float | None:
     """Compares them without the few outputs for which float64 takes another branch. None if those are many."""
-    analytic = agreement.sides.found
+    analytic, truth = agreement.sides.found, agreement.sides.truth
     for _ in range(_MOST_BRANCHES):
         try:
             return agreement.check(vectors)
         except GradientMismatch as error:
-            if not (
-                error.witness and takes_other_branch(analytic.problem, agreement.sides.truth.problem, error.witness)
-            ):
+            if not (error.witness and takes_other_branch(analytic.problem, truth.problem, error.witness)):
                 raise
-            place = error.witness.output if analytic.source is analytic.problem.rows else error.witness.input
+            place = error.witness.output if analytic.is_reverse else error.witness.input
         request.notes.append(f"The function takes another branch in float64, so {place} was not compared with that.")
         vectors = [vector * (1 - analytic.source.unit(analytic.source.coordinate(place))) for vector in vectors]
     return None
@@ -217,7 +216,7 @@ def _between_roundings(wide: Analytic, given: Problem, request: Request) -> Deri
         precision, problem = precision_of(given.point.inputs), wide.problem
         if doubt.causes or not precision.is_short:
             raise
-    moved = wide.at(problem.position * (1 - problem.draws.weights(problem.columns.size).abs() * precision.unit / 8))
+    moved = wide.at(problem.position * (1 - problem.random_direction().abs() * precision.unit / 8))
     result = _in_double(moved, request, widened=True)
     request.notes.append("The inputs lie on a tie or a kink, so the formula was checked less than a rounding away.")
     return result
@@ -245,7 +244,7 @@ def _in_double(analytic: Analytic, request: Request, *, widened: bool) -> Deriva
     if step > options.eps:
         wider = Problem(problem.point, replace(options, eps=step))
         _compare_entries(analytic_for(wider), CarefulJudge(wider, request.max_calls))
-    return Derivative(options.modes, method, 0, options.atol, options.rtol, widened=False)
+    return Derivative(options.modes, method, calls=0, atol=options.atol, rtol=options.rtol)
 
 
 def _in_short_format(analytic: Analytic, context: Context, request: Request) -> Derivative:
@@ -253,14 +252,15 @@ def _in_short_format(analytic: Analytic, context: Context, request: Request) -> 
     problem, options = analytic.problem, analytic.problem.options
     slack = max(options.precision.slack, request.rtol or 0)
     resolution = Sums(analytic, context, slack).check()
+    by_sums = Derivative(options.modes, "sums", calls=0, atol=math.inf, rtol=slack, resolution=resolution)
     calls = request.max_calls if request.max_calls < math.inf else MOST_CALLS
     is_single = options.precision is SINGLE and precision_of_dtypes(problem.point.dtypes) in (SINGLE, DOUBLE)
     if is_single or analytic.cost(problem.columns.size, problem.rows.size) <= _FEW_CALLS:
         with suppress(Inconclusive, OutOfCalls), problem.allowing(2 * calls):
             method = _compare_entries(analytic, CarefulJudge(problem, calls))
             if resolving_step(problem) == options.eps:
-                return Derivative(options.modes, method, 0, options.atol, options.rtol, False, resolution)
-    return Derivative(options.modes, "sums", 0, math.inf, slack, False, resolution)
+                return replace(by_sums, method=method, atol=options.atol, rtol=options.rtol)
+    return by_sums
 
 
 def _compare_entries(analytic: Analytic, judge: CarefulJudge) -> Method:

@@ -7,7 +7,7 @@ import torch
 
 from gradaudit.check.differences.draws import Draws
 from gradaudit.check.differences.layout import dense
-from gradaudit.check.differences.problem import Tensors
+from gradaudit.check.differences.passes import Tensors
 from gradaudit.check.entrances.call import PureCall
 from gradaudit.check.entrances.derive import derive, weighted_by
 from gradaudit.check.errors import Mode

@@ -16,7 +16,7 @@ class Derivative:
     calls: int  # of the function and its derivative
     atol: float  # infinite where single entries were not judged
     rtol: float
-    widened: bool  # checked in float64, and then compared with that in the given dtypes
+    widened: bool = False  # checked in float64, and then compared with that in the given dtypes
     resolution: float | None = None  # the least error of scale that would have shown in the given dtypes
 
     @property
@@ -25,14 +25,17 @@ class Derivative:
         if self.method == "empty":
             return "nothing to compare"
         tolerances = f"to atol {self.atol:g}, rtol {self.rtol:g}"
-        parts = [
-            {"sums": "sums, not single entries", "reference": f"products {tolerances}"}.get(
-                self.method, f"each entry {tolerances}"
-            )
-        ]
+        if self.method == "sums":
+            text = "sums, not single entries"
+        elif self.method == "reference":
+            text = f"products {tolerances}"
+        else:
+            text = f"each entry {tolerances}"
         if self.resolution is not None and math.isfinite(self.resolution):
-            parts.append(f"scale to {100 * self.resolution:.2g}%" + (" in the given dtypes" if self.widened else ""))
-        return "; ".join(parts)
+            text += f"; scale to {100 * self.resolution:.2g}%"
+            if self.widened:
+                text += " in the given dtypes"
+        return text
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import torch
 
 from gradaudit.check.differences.layout import largest
+from gradaudit.check.differences.options import AFAR
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Witness
 
@@ -16,7 +17,7 @@ def resolving_step(problem: Problem) -> float | None:
     rounding = problem.value.abs() * (precision.unit / 2)
     if largest(rounding).item() <= step * max(options.atol, precision.atol):
         return step
-    directions = [problem.draws.weights(problem.columns.size) for _ in range(2)]
+    directions = [problem.random_direction() for _ in range(2)]
     widest = min(precision.widest * max(1, largest(problem.position).item()), problem.room(problem.columns.whole))
     while step <= widest:
         slopes = torch.stack([problem.measure(u, step / 2, problem.columns.whole).slope for u in directions])
@@ -52,10 +53,10 @@ def _is_own_slope(problem: Problem, witness: Witness) -> bool:
 
 def rounds_inside(problem: Problem) -> bool:
     """Whether a float64 function goes through float32, as `x.float()` makes it: tiny moves then get lost."""
-    direction = problem.draws.weights(problem.columns.size) * problem.position
+    direction = problem.random_direction() * problem.position
     whole = problem.columns.whole
     fine, coarse = (
-        problem.measure(direction, step, whole).slope for step in (_TINY, min(2**-12, problem.room(whole) / 2))
+        problem.measure(direction, step, whole).slope for step in (_TINY, min(AFAR, problem.room(whole) / 2))
     )
     return bool(((fine - coarse).abs() > coarse.abs() / 100).sum() * 4 > (coarse != 0).sum())
 

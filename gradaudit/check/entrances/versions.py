@@ -1,6 +1,7 @@
 """Evaluates a call in the ways that `check_grads` needs: as given, in float64, and by its reference."""
 
 from contextlib import suppress
+from functools import partial
 
 from gradaudit.check.causes.explain import attempt
 from gradaudit.check.causes.symmetry import is_symmetric, needs_symmetry, symmetrised
@@ -26,7 +27,7 @@ def versions_of(call: PureCall, mode: Mode, request: Request) -> Versions:
     indices = [index for index, tensor in enumerate(given.inputs) if is_symmetric(tensor)]
     if indices:
         analytic = request.pose(double or given, (mode,))
-        indices = [index for index in indices if attempt(lambda index=index: needs_symmetry(analytic, index))]  # type: ignore[misc]
+        indices = [index for index in indices if attempt(partial(needs_symmetry, analytic, index))]
     request.notes.extend(
         f"{given.input_names[i]} must stay symmetric, so it took only symmetric steps." for i in indices
     )

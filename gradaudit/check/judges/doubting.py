@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradaudit.check.differences.ladder import Part
+from gradaudit.check.differences.ladder import Direction
 from gradaudit.check.differences.problem import OutOfCalls, Problem
 from gradaudit.check.judges.judge import Judge, mismatch
 from gradaudit.check.judges.opinion import Conviction, SecondOpinion
@@ -128,7 +128,7 @@ class CarefulJudge(_DoubtingJudge):
         slope, bend = self.problem.measure(direction, step, span)
         return slope.masked_fill_(bend.abs() > self.options.tolerance(slope), torch.nan)
 
-    def second_opinion(self, along: Part, step: float, rows: Tensor, analytic: Tensor) -> SecondOpinion:
+    def second_opinion(self, along: Direction, step: float, rows: Tensor, analytic: Tensor) -> SecondOpinion:
         return SecondOpinion(self.problem, along, step, rows, analytic, widen=True)
 
     @cached_property

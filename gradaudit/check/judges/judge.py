@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gradaudit.check.differences.ladder import Part
+from gradaudit.check.differences.ladder import Direction
 from gradaudit.check.differences.layout import Layout
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import Problem
@@ -58,7 +58,7 @@ class Judge(ABC):
         """Gives the numeric side of the rule."""
         return self.problem.difference(direction, step, span)
 
-    def second_opinion(self, along: Part, step: float, rows: Tensor, analytic: Tensor) -> SecondOpinion:
+    def second_opinion(self, along: Direction, step: float, rows: Tensor, analytic: Tensor) -> SecondOpinion:
         # A short format's step is the user's choice: any wider one leaves most domains.
         return SecondOpinion(self.problem, along, step, rows, analytic, widen=self.options.precision is DOUBLE)
 
@@ -92,7 +92,7 @@ class Judge(ABC):
             self.rule(columns[i], rows[found], analytic[i, found], numeric[i, found])
 
     def _opinion_on(self, column: int, rows: Tensor, analytic: Tensor) -> SecondOpinion:
-        along = self.problem.columns.unit(column), range(column, column + 1)
+        along = Direction(self.problem.columns.unit(column), range(column, column + 1))
         return self.second_opinion(along, self.step_for(column), rows, analytic)
 
     def _equal(self, analytic: Tensor, numeric: Tensor) -> Tensor | bool:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from gradaudit.check.differences.ascent import Estimate
-from gradaudit.check.differences.ladder import Ladder, Part
+from gradaudit.check.differences.ladder import Direction, Ladder, power_of_two
 from gradaudit.check.differences.layout import largest
+from gradaudit.check.differences.options import AFAR
 from gradaudit.check.differences.problem import Problem, cancellation
 
 _SHARP = 100  # an estimate is refined until its error is this many times below the tolerance
 _CLEAR = 8  # error bars: what a gap must exceed to convict
-_AFAR = 2.0**-12  # of an input's size: a step at which rounding to float32 looks smooth
 _TRIALS = 8  # joint moves; at a tie of three, a sum of two looks linear by chance one time in four
 
 
@@ -23,28 +23,27 @@ class Conviction(NamedTuple):
 
 
 class SecondOpinion:
-    """On the entries of some rows along a direction that moves one input element, or one for each of the rows."""
+    """Measures some rows anew, along a direction that moves one input element, or one for each of the rows."""
 
-    def __init__(self, problem: Problem, along: Part, step: float, rows: Tensor, analytic: Tensor, widen: bool) -> None:
+    def __init__(
+        self, problem: Problem, along: Direction, step: float, rows: Tensor, analytic: Tensor, *, widen: bool
+    ) -> None:
         self._problem, self._options, self._precision = problem, problem.options, problem.options.precision
         self._rows, self._analytic = rows, analytic
-        self._size = size = (problem.position * along[0]).abs().nan_to_num(0, 0).max().item()
-        self._widest = min(self._precision.widest * max(1, size), problem.room(along[1])) if widen else 0
+        self._size = size = (problem.position * along.vector).abs().nan_to_num(0, 0).max().item()
+        self._widest = min(self._precision.widest * max(1, size), problem.room(along.span)) if widen else 0
         self._ladders: list[Ladder] = []
         finest = max(16 * size * self._precision.unit, 1e-300)
         # Beside the given step, try those that suit this input and the smallest of all. Each may see what others miss.
         smallest = problem.position.abs().masked_fill(problem.position == 0, math.inf).min().item()
-        starts = [max(step, finest)] + [
-            scale / 16 for scale in {size, smallest} if 4 * finest <= scale / 16 < step / 16
-        ]
-        for start in starts:
-            ladder = Ladder(problem, along, 2.0 ** math.floor(math.log2(start)), rows=rows)
+        finer = [scale / 16 for scale in {size, smallest} if 4 * finest <= scale / 16 < step / 16]
+        for start in (max(step, finest), *finer):
+            ladder = Ladder(problem, along, power_of_two(start), rows=rows)
             ladder.descend(finest=finest)
             ladder.begin(ladder.lowest)
             self._ladders.append(ladder)
-        self._afar = Ladder(
-            problem, along, 2.0 ** math.floor(math.log2(max(step, min(_AFAR * max(1, size), self._widest)))), rows=rows
-        )
+        afar = max(step, min(AFAR * max(1, size), self._widest))
+        self._afar = Ladder(problem, along, power_of_two(afar), rows=rows)
         self._afar.begin(-1)
 
     def acquitted(self) -> Tensor:
@@ -83,9 +82,8 @@ class SecondOpinion:
         absorbed = problem.value[self._rows].abs() + largest(problem.position) * steepness
         doubt = 2 * precision.ratio * error + precision.margin * precision.unit * absorbed / step
         wrong = among & torch.where(analytic.isfinite(), gap > tolerance + doubt, doubt <= tolerance)
-        wrong &= (error <= tolerance + slope.abs() / (4 * precision.ratio)) & ~(
-            gap <= cancellation(problem, self._size)
-        )
+        wrong &= error <= tolerance + slope.abs() / (4 * precision.ratio)
+        wrong &= ~(gap <= cancellation(problem, self._size))
         wrong &= ~self._some_step_agrees(gap)
         for index in wrong.nonzero()[:2, 0].tolist():
             if self._is_differentiable(index, gap[index].item()):
@@ -120,7 +118,7 @@ class SecondOpinion:
         allowed: float | Tensor = gap / (4 * precision.ratio**2)
 
         def slope(direction: Tensor) -> Tensor:
-            ladder = Ladder(problem, (direction, whole), step, rows=rows)
+            ladder = Ladder(problem, Direction(direction, whole), step, rows=rows)
             ladder.descend()
             ladder.begin(ladder.lowest)
             slope, error, _ = ladder.climb(allowed if math.isfinite(gap) else self._options.atol, self._widest)
@@ -131,7 +129,7 @@ class SecondOpinion:
                 return self._options.tolerance(slope)
             return allowed - precision.margin * precision.unit * slope.abs()
 
-        directions = [problem.draws.weights(problem.columns.size) / 4 for _ in range(_TRIALS if problem.may_tie else 2)]
+        directions = [problem.random_direction() / 4 for _ in range(_TRIALS if problem.may_tie else 2)]
         slopes = [slope(directions[0])]
         for direction, previous in zip(directions[1:], directions, strict=False):
             slopes.append(slope(direction))

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from gradaudit.check.causes.discrepancy import Discrepancy
 from gradaudit.check.causes.explain import explained
-from gradaudit.check.causes.lead import Lead
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.context import Response
 from gradaudit.check.differences import domain
-from gradaudit.check.differences.layout import Layout, descend, largest, only, part, restrict, rms
+from gradaudit.check.differences.layout import Layout, halve, largest, only, part, restrict, rms, span_of
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import cancellation
 from gradaudit.check.differences.secant import reach
@@ -52,7 +52,7 @@ class Agreement:
         return "reference" if self.tolerance.is_reference else "float64"
 
     def check_outputs(self) -> None:
-        found, truth = (side.problem for side in self.sides[:2])
+        found, truth = self.sides.found.problem, self.sides.truth.problem
         gaps = self._differences(self.sides, None)
         if (suspect := self._lasting(gaps, None)) is not None:
             row = gaps.coordinate(suspect)
@@ -88,9 +88,8 @@ class Agreement:
             witness = self._witness(vector, index)
             if abs(witness.analytic - witness.numeric) > options.atol + options.rtol * abs(witness.numeric):
                 raise self._mismatch(gaps, index, vector)
-        if gaps.suspects()[: gaps.layout.size].any() and rms(gaps.error) > _NOISIEST * rms(gaps.wanted) + self._sway(
-            gaps, vector
-        ):
+        some_differ = gaps.suspects()[: gaps.layout.size].any()
+        if some_differ and rms(gaps.error) > _NOISIEST * rms(gaps.wanted) + self._sway(gaps, vector):
             raise options.inconclusive(
                 f"Rounding swamps the derivative in the given dtypes: it is {rms(gaps.error):.3g} from its value in "
                 f"{self._trusted}, on values of about {rms(gaps.wanted):.3g}. Check at another point."
@@ -126,7 +125,10 @@ class Agreement:
         return gaps.worst(suspects) if suspects.any() else None
 
     def _refuse_absorbed(self, gaps: Differences, vector: Tensor, suspects: Tensor) -> None:
-        """A small input that is added to larger ones rounds as those do, and no nudge of its own size changes that."""
+        """Raises `Inconclusive` if the differences go when the inputs move by roundings of their tensors' size.
+
+        A small input that is added to larger ones rounds as those do, and no nudge of its own size changes that.
+        """
         problem = self.sides.found.problem
         position, columns = problem.position, problem.columns
         move = domain.safe_steps(position, columns, DOUBLE.unit).to(position.device).masked_fill_(position == 0, 0)
@@ -150,7 +152,7 @@ class Agreement:
         return self.sides.peer is None and self.tolerance.precision is not DOUBLE
 
     def _nearby(
-        self, gaps: Differences, vector: Tensor | None, held: int | None = None, shrink: bool = False
+        self, gaps: Differences, vector: Tensor | None, held: int | None = None, *, shrink: bool = False
     ) -> Differences:
         """Moves the inputs and the vector far enough to change every rounding that could have caused such gaps."""
         analytic = self.sides.found
@@ -180,7 +182,7 @@ class Agreement:
         analytic, index = self.sides.found, gaps.coordinate(suspect)
         problem, target, label = analytic.problem, analytic.target, f"{self._trusted}:"
         span = target.spans[target.owner(index)]
-        is_reverse, name = target is problem.columns, target.names[target.owner(index)]
+        is_reverse, name = analytic.is_reverse, target.names[target.owner(index)]
         if self.tolerance.precision is DOUBLE or analytic.source.size <= _LONGEST_SEARCH:
             witness = self._witness(vector, index)
             lines = describe_entry(witness, self._trusted)
@@ -197,21 +199,21 @@ class Agreement:
         if not is_reverse or not gaps.error.isfinite().all():
             return error
         step = restrict(gaps.error.sign() * reach(problem) * problem.precision.stride, span)
-        lead = Lead(target.owner(index), step, vector, (gaps.error @ step).item())
-        return explained(error, analytic, lead, self.sides.truth)
+        discrepancy = Discrepancy(target.owner(index), step, vector, (gaps.error @ step).item())
+        return explained(error, analytic, discrepancy, self.sides.truth)
 
     def _witness(self, vector: Tensor, index: int) -> Witness:
-        found, truth = self.sides[:2]
+        found, truth = self.sides.found, self.sides.truth
         problem, source = found.problem, found.source
 
         def score(indices: Tensor) -> Tensor:
-            weights, span = only(vector, indices), range(int(indices[0]), int(indices[-1]) + 1)
+            weights, span = only(vector, indices), span_of(indices)
             return (found.apply(weights, span)[index] - truth.apply(weights, span)[index]).abs()
 
-        element = source.element(descend(source.indices(source.whole), score))
+        element = source.element(halve(source.indices(), score))
         pairs = {c: (found.line(c)[index].item(), truth.line(c)[index].item()) for c in element}
         coordinate = max(pairs, key=lambda c: abs(pairs[c][0] - pairs[c][1]))
-        column, row = (coordinate, index) if source is problem.columns else (index, coordinate)
+        column, row = (index, coordinate) if found.is_reverse else (coordinate, index)
         return Witness(problem.columns.place(column), problem.rows.place(row), *pairs[coordinate])
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from gradaudit.check.derivatives.analytic import Analytic
-from gradaudit.check.differences.layout import Layout, descend, only, restrict
+from gradaudit.check.differences.ladder import Direction
+from gradaudit.check.differences.layout import Layout, halve, only, restrict
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.judges.judge import Judge
 from gradaudit.check.methods.entries import compare_entries
@@ -61,10 +62,10 @@ def _masks(blocks: int, device: torch.device) -> Iterator[Tensor]:
 
 def _is_diagonal(analytic: Analytic, judge: Judge, span: range, blocks: int) -> bool:
     problem = analytic.problem
-    columns, rows = problem.columns, problem.rows
+    columns, rows, forward = problem.columns, problem.rows, not analytic.is_reverse
 
     def derive(weights: Tensor) -> Tensor:
-        if analytic.source is columns:
+        if forward:
             return analytic.apply(weights, span)
         return restrict(analytic.apply(weights, rows.whole), span)
 
@@ -72,7 +73,6 @@ def _is_diagonal(analytic: Analytic, judge: Judge, span: range, blocks: int) -> 
         return problem.measure(direction, problem.options.eps / 2, span).slope
 
     inputs, outputs = _owners(columns, [span], blocks), _owners(rows, rows.spans, blocks)
-    forward = analytic.source is columns
     claimed = _Account(problem, derive, *((inputs, outputs) if forward else (outputs, inputs)))
     measured = _Account(problem, measure, inputs, outputs)
     for mask in _masks(blocks, columns.device):
@@ -110,7 +110,7 @@ class _Account:
         found, expected = self._found_and_expected(mask)
         target = int((found - expected).abs_().nan_to_num_(torch.inf).argmax())
         others = ((self._sources != self._targets[target]) & (self._sources >= 0)).nonzero()[:, 0]
-        return descend(others, lambda some: self._linear(only(self._weights, some))[target].abs()), target
+        return halve(others, lambda some: self._linear(only(self._weights, some))[target].abs()), target
 
     def _found_and_expected(self, mask: Tensor) -> tuple[Tensor, Tensor]:
         return self._linear(self._weights * mask[self._sources]), self._whole * mask[self._targets]
@@ -123,7 +123,7 @@ def _compare(analytic: Analytic, judge: Judge, span: range, blocks: int) -> None
     width = len(span) // blocks
     combs = [_comb(columns, span, offset, width) for offset in range(width)]
     numeric = torch.stack([judge.numeric(comb, eps, span) for comb in combs])
-    products = torch.stack([analytic.apply(comb, span) for comb in combs]) if analytic.source is columns else None
+    products = None if analytic.is_reverse else torch.stack([analytic.apply(comb, span) for comb in combs])
     for lines in rows.spans:
         height = len(lines) // blocks
         if products is None:
@@ -132,13 +132,14 @@ def _compare(analytic: Analytic, judge: Judge, span: range, blocks: int) -> None
         else:
             claimed = _by_block(products, lines, blocks)
         urgency = judge.disputes(span[:width], rows.indices(lines[:height]), claimed, _by_block(numeric, lines, blocks))
-        for offset in range(width if urgency is not None else 0):
-            assert urgency is not None
+        if urgency is None:
+            continue
+        for offset in range(width):
             row, block = (urgency[offset] >= 0).nonzero().T
             if not len(row):
                 continue
             disputed = lines.start + block * height + row
-            opinion = judge.second_opinion((combs[offset], span), eps, disputed, claimed[offset, row, block])
+            opinion = judge.second_opinion(Direction(combs[offset], span), eps, disputed, claimed[offset, row, block])
             left = urgency[offset, row, block].masked_fill(opinion.acquitted(), -1).sort(descending=True)
             for i in left.indices[left.values >= 0].tolist():
                 column = columns.element(span[int(block[i]) * width + offset])

@@ -34,7 +34,7 @@ def check_jacobian(analytic: Analytic, judge: Judge) -> Method:
     problem = analytic.problem
     analytic.begin()
     if problem.is_tiny:
-        compare_entries(analytic, judge, problem.columns.whole, problem.rows.indices(problem.rows.whole))
+        compare_entries(analytic, judge, problem.columns.whole, problem.rows.indices())
         method: Method = "entries"
     else:
         method = _settle(analytic, judge)
@@ -47,7 +47,7 @@ def check_jacobian(analytic: Analytic, judge: Judge) -> Method:
 def largest_hidden_error(analytic: Analytic) -> float:
     """Bounds a single entry's error by one more residual. A light cotangent and noise could each have shrunk it."""
     problem = analytic.problem
-    direction = problem.draws.weights(problem.columns.size)
+    direction = problem.random_direction()
     slope = problem.measure(direction, problem.options.eps / HEAVIEST, problem.columns.whole).slope
     return 2 / LIGHTEST * analytic.project().residual([direction], [slope])
 
@@ -58,7 +58,7 @@ def _settle(analytic: Analytic, judge: Judge) -> Method:
     cost = analytic.cost(columns.size, problem.rows.size)
     probe = Probe(analytic, judge)
     # A probe cannot vouch for atol=0, except that nothing moves at all.
-    constant = not any(output.requires_grad for output in problem.point.outputs)
+    constant = not problem.point.live
     if (problem.options.atol > 0 or constant) and probe.passes():
         return _check_singles(analytic, judge, probe.directions, "probe")
     judge.probe_failed()
@@ -79,7 +79,8 @@ def _take_shortcuts(analytic: Analytic, judge: Judge, probe: Probe, pending: lis
     problem, columns = analytic.problem, analytic.problem.columns
     diagonal = sum(diagonal_cost(analytic, index) for index in pending)
     # The cheapest way goes first: a modest diagonal, the probe, any diagonal, and the probe at any cost.
-    for for_diagonal, for_probe in ((_MODEST if diagonal <= _MODEST else 0, max(diagonal, _MODEST)), (cost, cost)):
+    modest = (_MODEST, _MODEST) if diagonal <= _MODEST else (0, diagonal)
+    for for_diagonal, for_probe in (modest, (cost, cost)):
         spare = min(for_diagonal, cost / 2, max(_MODEST, judge.spare_calls))
         left = [index for index in pending if not settle_if_diagonal(analytic, judge, index, spare)]
         if not left:
@@ -97,12 +98,10 @@ def _check_singles(analytic: Analytic, judge: Judge, directions: Directions, met
     problem = analytic.problem
     singles = analytic.singles(directions.slopes(1)[0])
     if singles.columns:
-        compare_entries(
-            analytic, judge, _whole_elements(problem.columns, singles.columns), problem.rows.indices(problem.rows.whole)
-        )
+        compare_entries(analytic, judge, _whole_elements(problem.columns, singles.columns), problem.rows.indices())
     if singles.rows:
         rows = torch.tensor(_whole_elements(problem.rows, singles.rows), device=problem.rows.device)
-        if len(left := settle_rows(analytic, judge, rows, directions, None)):
+        if len(left := settle_rows(analytic, judge, rows, directions, columns=None)):
             judge.admit(analytic.cost(len(left), len(rows)), len(left) * len(rows))
             compare_entries(analytic, judge, left.tolist(), rows)
     return method
@@ -115,5 +114,5 @@ def _whole_elements(layout: Layout, coordinates: Sequence[int]) -> list[int]:
 def _finish(analytic: Analytic, judge: Judge, columns: Sequence[int]) -> Method:
     rows = analytic.problem.rows
     judge.admit(analytic.cost(len(columns), rows.size), len(columns) * rows.size)
-    compare_entries(analytic, judge, columns, rows.indices(rows.whole))
+    compare_entries(analytic, judge, columns, rows.indices())
     return "entries"

@@ -7,7 +7,7 @@ from gradaudit.check.causes.explain import attempt
 from gradaudit.check.causes.nans import maker_of_nan
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.context import Response
-from gradaudit.check.differences.layout import descend, only
+from gradaudit.check.differences.layout import halve, only
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Witness, with_causes
 
@@ -30,23 +30,23 @@ def refuse_nan(analytic: Analytic, trial: Response) -> None:
     if not (broken := trial.result.isnan()).any():
         return
     problem, index = analytic.problem, first(broken)
-    if analytic.source is problem.rows:
-        what, column = "gradient", index
+    what = "gradient" if analytic.is_reverse else "tangent"
+    if analytic.is_reverse:
+        column = index
     else:
-        what = "tangent"
-        column = descend(
-            problem.columns.indices(problem.columns.whole),
+        column = halve(
+            problem.columns.indices(),
             lambda some: analytic.apply(only(trial.weights, some), problem.columns.whole)[index].abs(),
         )
     step = min(problem.options.eps, problem.room(problem.columns.element(column)))
     slopes = problem.measure(problem.columns.unit(column), step, range(column, column + 1)).slope
-    row = int(slopes.abs().nan_to_num(torch.inf).argmax()) if what == "gradient" else index
+    row = int(slopes.abs().nan_to_num(torch.inf).argmax()) if analytic.is_reverse else index
     witness = Witness(problem.columns.place(column), problem.rows.place(row), torch.nan, slopes[row].item())
     error = problem.options.mismatch(
         f"The {what} of {analytic.target.place(index)} is nan, though every output is finite.\n"
         f"  input:      {witness.input}, which is {problem.position[column].item():.9g}",
         witness,
     )
-    if what == "gradient":
+    if analytic.is_reverse:
         with_causes(error, *attempt(lambda: maker_of_nan(problem, trial.weights, problem.columns.owner(column))) or ())
     raise error

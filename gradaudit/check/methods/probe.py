@@ -69,7 +69,7 @@ class Probe:
 
     def _begin(self) -> None:
         layout, directions, whole = self._problem.rows, self.directions, self._analytic.project()
-        rows = layout.indices(layout.whole)
+        rows = layout.indices()
         directions.refine(math.inf)  # a gross fault needs no wide steps
         slopes = directions.slopes(1)
         assert directions.error is not None
@@ -80,7 +80,7 @@ class Probe:
         if (jumps := directions.jumps()) is not None:
             # At a tie, one of the inputs that move together can hide the others. Only entries vouch for such a row.
             inputs = self._problem.columns
-            columns = inputs.indices(inputs.whole) if self._columns is None else self._columns
+            columns = inputs.indices() if self._columns is None else self._columns
             self._at_jumps = [(columns, layout.elements(jumps.nonzero()[:, 0]))]
         self._blocks = []
         self._queue(self._without_noisiest(rows))
@@ -91,12 +91,11 @@ class Probe:
         squares = (self.directions.error[rows] / self._atol).square_().clamp_(max=_ASIDE**2)
         worst, places = squares.topk(min(_MOST_NOISIEST, len(rows)))
         left = (squares.sum() - torch.cat([worst.new_zeros(1), worst.cumsum(0)])).tolist()
-        costs = [
-            (count * _DIRECTION + number * _ROW, number)
-            for count, bound in BOUNDS.items()
-            for number in [next((n for n, noise in enumerate(left) if noise <= (bound / _SPREAD) ** 2), None)]
-            if number is not None
-        ]
+        costs = []
+        for count, bound in BOUNDS.items():
+            aside = next((n for n, noise in enumerate(left) if noise <= (bound / _SPREAD) ** 2), None)
+            if aside is not None:
+                costs.append((count * _DIRECTION + aside * _ROW, aside))
         if not (number := min(costs, default=(0, 0))[1]):
             return rows
         self._aside.append(rows[places[:number]])

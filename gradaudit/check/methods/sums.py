@@ -12,15 +12,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gradaudit.check.causes.discrepancy import Discrepancy
 from gradaudit.check.causes.excuses import refuse_state
 from gradaudit.check.causes.explain import explained
-from gradaudit.check.causes.lead import Lead
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.context import Context
 from gradaudit.check.derivatives.reading import Reading, along
 from gradaudit.check.differences.layout import largest, part, restrict, rms
 from gradaudit.check.differences.options import SINGLE
-from gradaudit.check.differences.secant import Secant, normalised, quick, reach, thorough
+from gradaudit.check.differences.secant import Secant, normalised, reach, thorough
 from gradaudit.check.errors import GradientMismatch
 
 _SHARP = 0.035  # a resolution that needs no better step
@@ -41,7 +41,7 @@ class _Move(NamedTuple):
     is_tail: bool
 
 
-class _Look(NamedTuple):
+class _Attempt(NamedTuple):
     """What one line shows. `reading` is the worst, and `cotangent` gave it."""
 
     stride: float
@@ -60,10 +60,10 @@ class Sums:
     def __init__(self, analytic: Analytic, context: Context, slack: float) -> None:
         self._analytic, self._problem, self._slack = analytic, analytic.problem, slack
         problem, rows = self._problem, analytic.problem.rows
-        if analytic.source is rows:  # it has just met these, so they cost no pass
+        if analytic.is_reverse:  # it has just met these, so they cost no pass
             cotangents = context.vectors
         else:
-            weights = rows.rounded(problem.draws.weights(rows.size))
+            weights = problem.random_cotangent()
             cotangents = [weights, torch.ones_like(weights), weights * rows.tails()]
         # Normalisations cancel a constant and their own output, so there a missing term is all that is left.
         self._cotangents = [*cotangents, *self._by_output([problem.value], together=True)]
@@ -80,14 +80,14 @@ class Sums:
             gradient = self._analytic.gradient(cotangent).nan_to_num(0, 0, 0)
             for span in columns.spans:
                 part(total, span).add_(normalised(part(gradient, span)), alpha=weight)
-        return total.where(total != 0, self._problem.draws.weights(columns.size) + 1.5).sign_()
+        return total.where(total != 0, self._problem.random_direction() + 1.5).sign_()
 
     def check(self) -> float:
         """Raises unless the sums agree. Gives the least error in the scale of any one input's gradient that shows."""
         spans, tails = self._problem.columns.spans, self._problem.columns.tails()
-        whole = [_Move(i, restrict(self._direction, span), False) for i, span in enumerate(spans) if span]
+        whole = [_Move(i, restrict(self._direction, span), is_tail=False) for i, span in enumerate(spans) if span]
         resolution = max(self._settle_all(whole))
-        ends = [_Move(move.input, _TAIL_STRIDE * tails * move.direction, True) for move in whole]
+        ends = [_Move(move.input, _TAIL_STRIDE * tails * move.direction, is_tail=True) for move in whole]
         self._settle_all([end for end in ends if 0 < part(tails, spans[end.input]).sum() < len(spans[end.input])])
         if self._doubts:
             raise self._problem.options.inconclusive(
@@ -127,8 +127,8 @@ class Sums:
         self._doubts.append(f"{self._problem.columns.names[move.input]} {how}")
         return best
 
-    def _all_attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[tuple[_Move, _Look]]:
-        """A small input may be one that is added to larger ones, as a bias is. Then it needs their steps."""
+    def _all_attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[tuple[_Move, _Attempt]]:
+        """Tries the input's own steps, and for a small one those of size 1: it may be added to such, as a bias is."""
         yield from ((move, attempt) for attempt in self._attempts(move, first, given))
         if (size := self._problem.sizes[move.input]) < 0.5 and not move.is_tail:
             move = move._replace(direction=move.direction / size)
@@ -136,17 +136,17 @@ class Sums:
             given = [*given, *self._by_output([first.echo])]
             yield from ((move, attempt) for attempt in self._attempts(move, first, given))
 
-    def _attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[_Look]:
+    def _attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[_Attempt]:
         """Goes to finer steps for as long as they do better, and then with many points to wider ones."""
 
-        def attempt(stride: float, many: bool = False) -> _Look:
+        def attempt(stride: float, many: bool = False) -> _Attempt:
             line = self._line(self._analytic, move, stride, many)
-            return self._read(stride, many, line, [*given, *self._by_output([line.echo])])
+            return self._read(stride, line, [*given, *self._by_output([line.echo])], many=many)
 
-        def is_better(new: _Look, old: _Look) -> bool:
+        def is_better(new: _Attempt, old: _Attempt) -> bool:
             return new.resolution < old.resolution or old.reading.excess > 1 or not old.line.is_finite
 
-        best = self._read(self._stride, False, first, given)
+        best = self._read(self._stride, first, given, many=False)
         yield best
         if best.reading.excess > 1 or best.resolution > _BLUNTEST:
             refuse_state(self._problem)
@@ -162,15 +162,15 @@ class Sums:
                 break
             best, stride = min(best, wider, key=lambda each: each.resolution), stride * self._ratio
 
-    def _read(self, stride: float, many: bool, line: Secant, cotangents: list[Tensor]) -> _Look:
+    def _read(self, stride: float, line: Secant, cotangents: list[Tensor], *, many: bool) -> _Attempt:
         readings = [along(line, self._analytic, cotangent, self._slack) for cotangent in cotangents]
         worst = max(range(len(readings)), key=lambda number: readings[number].excess)
         sharpest = min(readings, key=lambda each: each.resolution)
-        return _Look(stride, many, line, cotangents[worst], readings[worst], sharpest)
+        return _Attempt(stride, many, line, cotangents[worst], readings[worst], sharpest)
 
     def _line(self, analytic: Analytic, move: _Move, stride: float, many: bool = False) -> Secant:
         problem = analytic.problem
-        stencil = thorough(problem.rows.size) if many else quick()
+        stencil = thorough(problem.rows.size) if many else None
         return Secant(problem, stride * move.direction, problem.columns.spans[move.input], stencil)
 
     def _by_output(self, vectors: list[Tensor], *, together: bool = False) -> list[Tensor]:
@@ -182,7 +182,7 @@ class Sums:
         total = rows.rounded(total.nan_to_num_(0, 0, 0))
         return [restrict(total, span) for span in ([rows.whole] if together else rows.spans) if part(total, span).any()]
 
-    def _is_steady(self, move: _Move, suspect: _Look) -> bool:
+    def _is_steady(self, move: _Move, suspect: _Attempt) -> bool:
         """Whether the gap stays at finer steps, or at a wider one if they are lost in noise. Truncation's does not."""
         gap, seen = suspect.reading.gap, False
         if not math.isfinite(gap) or suspect.line.is_ragged(suspect.cotangent):
@@ -198,10 +198,10 @@ class Sums:
                 seen = True
         return seen
 
-    def _fails_nearby(self, move: _Move, suspect: _Look) -> bool:
+    def _fails_nearby(self, move: _Move, suspect: _Attempt) -> bool:
         """Whether the gap is much the same at points that have left any kink or tie, on both of its sides."""
         problem, gap = self._problem, suspect.reading.gap
-        first, second = (problem.draws.weights(problem.columns.size) for _ in range(2))
+        first, second = (problem.random_direction() for _ in range(2))
         is_pooled = suspect.cotangent.count_nonzero() > _MANY and not move.is_tail
         for away in [first] if is_pooled else [first, -first, second]:
             try:
@@ -218,7 +218,7 @@ class Sums:
         step = rms(part(line.shift, self._problem.columns.spans[move.input]))
         return largest(line.noise).item() <= max(self._problem.options.atol, self._problem.precision.atol) * step
 
-    def _mismatch(self, move: _Move, suspect: _Look) -> GradientMismatch:
+    def _mismatch(self, move: _Move, suspect: _Attempt) -> GradientMismatch:
         name, found = self._problem.columns.names[move.input], suspect.reading
         moved = "its last elements" if move.is_tail else "all its elements"
         error = self._problem.options.mismatch(
@@ -227,5 +227,5 @@ class Sums:
             f"  numeric:    {found.expected:.6g}  (give or take {found.allowed:.2g})",
             input_name=name,
         )
-        lead = Lead(move.input, suspect.stride * move.direction, suspect.cotangent, found.gap)
-        return explained(error, self._analytic, lead)
+        discrepancy = Discrepancy(move.input, suspect.stride * move.direction, suspect.cotangent, found.gap)
+        return explained(error, self._analytic, discrepancy)

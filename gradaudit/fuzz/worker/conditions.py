@@ -29,7 +29,7 @@ def signature(call: Call, mismatch: GradientMismatch, dtype: str, passes: Callab
             return passes(cure)
         return False
 
-    if any(cause.topic is Topic.CONTEXT for cause in mismatch.causes):
+    if mismatch.is_about(Topic.CONTEXT):
         return f"in context: {str(mismatch).splitlines()[0]}"
     blamed = f"for {_named(call, mismatch.input_name)}" if mismatch.input_name else ""
     if dtype in LOW_DTYPES:

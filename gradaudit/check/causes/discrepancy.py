@@ -7,11 +7,11 @@ from torch import Tensor
 from gradaudit.check.derivatives.analytic import Analytic
 from gradaudit.check.derivatives.reading import Reading, reading
 from gradaudit.check.differences.layout import restrict
-from gradaudit.check.differences.secant import Secant, normalised, quick, reach
+from gradaudit.check.differences.secant import Secant, normalised, reach
 
 
-class Lead(NamedTuple):
-    """`cotangent @ jacobian @ step` is claimed to be larger than it is, by `gap`."""
+class Discrepancy(NamedTuple):
+    """Where a derivative is wrong: it claims a `cotangent @ jacobian @ step` that is too large by `gap`."""
 
     input: int  # the only one that the step moves
     step: Tensor
@@ -26,7 +26,7 @@ class Gauge:
         self._analytic, self._truth = analytic, truth
         self.shift, self.line = step, None
         if truth is None:
-            self.line = Secant(analytic.problem, step, span, quick())
+            self.line = Secant(analytic.problem, step, span)
             self.shift = self.line.shift
 
     def read(self, cotangent: Tensor, claimed: Tensor | None = None) -> Reading:
@@ -47,4 +47,4 @@ class Gauge:
 
 def random_step(analytic: Analytic, span: range) -> Tensor:
     problem = analytic.problem
-    return restrict(problem.draws.weights(problem.columns.size) * reach(problem) * (problem.precision.stride / 2), span)
+    return restrict(problem.random_direction() * reach(problem) * (problem.precision.stride / 2), span)
