@@ -1,6 +1,5 @@
 """What the checker's benchmarks share: a cap on CPU time, planted faults and markdown tables."""
 
-import importlib
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,8 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+
+from gradaudit.check.torch_private import EXPLAINER, GRADCHECK
 
 
 class Capped(BaseException):
@@ -47,8 +48,7 @@ def with_fault(x: Tensor, fault: Callable[[Tensor], Tensor]) -> Tensor:
 
 def fast_mode(function: Callable[..., Any], inputs: Any, **options: Any) -> bool:
     """Gives torch's fast verdict. A failing check would build the whole Jacobian for its message; that is left out."""
-    module = importlib.import_module("torch.autograd.gradcheck")
-    with mock.patch.object(module, "_run_slow_mode_and_get_error", new=lambda *_: ""):
+    with mock.patch.object(GRADCHECK, EXPLAINER, new=lambda *_: ""):
         return torch.autograd.gradcheck(function, inputs, fast_mode=True, raise_exception=False, **options)
 
 

@@ -25,9 +25,9 @@ from typing import Any
 import torch
 from checker_common import Capped, cpu_cap, print_table
 from torch.autograd.gradcheck import GradcheckError
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import gradaudit
+from gradaudit.tensors.trees import flatten
 
 DTYPES = {"float64": torch.float64, "complex128": torch.complex128}
 ENDED = ("pass", "fail", "error")
@@ -59,16 +59,16 @@ def samples(op: Any, dtype: torch.dtype) -> list[Any]:
 
 def bind(op: Any, sample: Any) -> tuple[Function, Tensors]:
     """The sample as a function of its differentiable tensors."""
-    leaves, spec = tree_flatten(((sample.input, *sample.args), sample.kwargs))
+    leaves, nest = flatten(((sample.input, *sample.args), sample.kwargs))
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
     given = tuple(leaves[i] for i in places)
-    original = tree_unflatten(leaves, spec)
+    original = nest(leaves)
 
     def function(*inputs: torch.Tensor) -> Any:
         args, kwargs = original
         if any(a is not b for a, b in zip(inputs, given, strict=True)):
             swapped = dict(zip(places, inputs, strict=True))
-            args, kwargs = tree_unflatten([swapped.get(i, leaf) for i, leaf in enumerate(leaves)], spec)
+            args, kwargs = nest([swapped.get(i, leaf) for i, leaf in enumerate(leaves)])
         output = op.gradcheck_wrapper(op.get_op(), *args, **kwargs)
         return sample.output_process_fn_grad(output) if sample.output_process_fn_grad else output
 

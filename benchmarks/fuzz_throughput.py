@@ -23,10 +23,9 @@ from hypothesis import Phase, given, seed, settings
 from gradaudit import OpInfo, SampleInput
 from gradaudit.fuzz.worker.oracle import diagnose, refusal, worthwhile
 from gradaudit.ops.checking import check_op
-from gradaudit.ops.checks import NESTINGS
+from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.strategies import arguments
-from gradaudit.tensors.trees import tensors_in
 from opinfos import op_db
 
 # One op of each family, none of which has a fault that would end a check early.
@@ -53,13 +52,13 @@ def draw(op: OpInfo) -> list[Drawn]:
         samples.append(sample)
 
     seconds = timed(collect)
-    calls = [Call(op.function, (sample.input, *sample.args), sample.kwargs) for sample in samples]
+    calls = [Call.of(op.function, sample) for sample in samples]
     valid = [call for call in calls if not refusal(call)]
     return [Drawn(call, elements(call), seconds / len(valid)) for call in valid]
 
 
 def elements(call: Call) -> int:
-    return sum(tensor.numel() for tensor in tensors_in((call.args, call.kwargs)) if tensor.requires_grad)
+    return sum(tensor.numel() for tensor in call.tensors if tensor.requires_grad)
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -71,7 +70,7 @@ def timed(work: Callable[[], object]) -> float:
 def full_mode(call: Call) -> None:
     sample = SampleInput(call.args[0], args=call.args[1:], kwargs=call.kwargs)
     op = OpInfo("example", lambda _: [sample], op=call.function)
-    for check in ("grad", "gradgrad", "forward_ad", "fwgrad_bwgrad"):
+    for check in PLAIN_CHECKS:
         with suppress(RuntimeError):  # a failure is a verdict too
             check_op(op, check, "cpu", "float64", fast=False)
 

@@ -1,4 +1,4 @@
-"""Nested arguments and strides. The first test fails when torch changes its private pytree module."""
+"""Nested arguments and strides. The first tests fail when torch changes a private name."""
 
 from collections import namedtuple
 
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gradaudit.tensors import trees
 from gradaudit.tensors.binding import Binding
 from gradaudit.tensors.strides import copy_with_strides, extent
+from gradaudit.tensors.torch_private import base_of, schema_of
 
 
 def test_trees_flatten_and_nest_again():
@@ -16,6 +17,17 @@ def test_trees_flatten_and_nest_again():
     leaves, nest = trees.flatten(tree)
     assert (trees.paths(tree), leaves, trees.leaves(tree)) == (["[0][0]", "[1]['a']"], [1, 2], [1, 2])
     assert nest([3, 4]) == ([3], {"a": 4})
+
+
+def test_a_view_knows_its_base_and_an_op_its_schema():
+    @torch.library.custom_op("gradaudit_tests::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x
+
+    x = torch.ones(2)
+    assert base_of(x[:1]) is x and base_of(x) is None
+    assert [schema_of(op).arguments[0].name for op in (torch.ops.aten.sin, twice)] == ["self", "x"]
+    assert schema_of(torch.sin) is None
 
 
 def test_finding_and_mapping_reach_the_same_tensors():

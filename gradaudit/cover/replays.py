@@ -74,17 +74,17 @@ class Replayer:
         for call in seen.calls:
             if call.file:
                 groups[call.through].append(call)
-        comparisons, served, written = list[CallResult](), list[str](), list[Entry]()
+        results, served, written = list[CallResult](), list[str](), list[Entry]()
         for name, calls in groups.items():
-            with slot.lease(Recipe(self.loading)) as worker:
+            with slot.lease(Recipe(self.loading, replay.warm)) as worker:
                 found = self._replay(worker, calls[:_MOST_CALLS], served)
-                comparisons += found.values()
+                results += found.values()
                 if found and worker.alive:
                     row = _row(backward, seen, list(found.values()), served, reason)
                     written += self._entry(worker, name, found, row)
-        if not (comparisons or seen.checks) and any(call.compiled for call in seen.calls):
-            return Settled(backward, None, [])
-        return Settled(backward, _row(backward, seen, comparisons, served, reason), written)
+        if not (results or seen.checks) and any(call.compiled for call in seen.calls):
+            return Settled(backward, row=None, entries=[])
+        return Settled(backward, _row(backward, seen, results, served, reason), written)
 
     def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, CallResult]:
         """Compares the calls, smallest first, and adds the inputs that get a gradient to `served`."""
@@ -132,16 +132,19 @@ def _under_one_convention(found: dict[str, CallResult]) -> dict[str, CallResult]
     }
 
 
-def _weight(comparison: CallResult) -> tuple[int, bool]:
-    """A call that agrees outweighs one that shows nothing, but not one with a difference that may be meant."""
-    if comparison.replay == "inconclusive":
-        return 2 if comparison.lost or comparison.excused else 4, False
-    return {"differs": 0, "surrogate": 1, "agrees": 3}[comparison.replay], not comparison.note
+def _weight(result: CallResult) -> tuple[int, bool]:
+    """Ranks a backward's calls, the most telling first.
+
+    One that agrees outweighs one that shows nothing, but not one with a difference that may be meant.
+    """
+    if result.replay == "inconclusive":
+        return 2 if result.lost or result.excused else 4, False
+    return {"differs": 0, "surrogate": 1, "agrees": 3}[result.replay], not result.note
 
 
-def _row(backward: Backward, seen: Seen, comparisons: list[CallResult], served: list[str], reason: str) -> BackwardRow:
+def _row(backward: Backward, seen: Seen, results: list[CallResult], served: list[str], reason: str) -> BackwardRow:
     unkept = CallResult("inconclusive", seen.calls[-1].why_not) if seen.calls else CallResult("not_called")
-    verdict = min(comparisons, key=_weight, default=unkept)
+    verdict = min(results, key=_weight, default=unkept)
     checks = [check for check in seen.checks if any("rev" in nesting for nesting in check.nestings)]
     inputs = dict.fromkeys(name for check in checks for name in check.inputs)
     is_meant = bool(reason) and verdict.replay in ("differs", "inconclusive")
@@ -157,5 +160,5 @@ def _row(backward: Backward, seen: Seen, comparisons: list[CallResult], served: 
         unchecked_inputs=tuple(name for name in dict.fromkeys(served) if name not in inputs),
         derivatives=tuple(seen.derivatives),
         checked_by=checks[0].test if checks else "",
-        calls=tuple(sorted(comparisons, key=_weight)),
+        calls=tuple(sorted(results, key=_weight)),
     )

@@ -79,7 +79,8 @@ def _measure(
         replayer = Replayer(loading, Limits(seconds=options.timeout, memory=options.memory), options.deliberate, seen)
         settled: list[Settled] = []
         for result in drain(slots, replayer.settle, {slots[0].device: iter(backwards)}):
-            settled += [result] if result else []
+            if result:
+                settled.append(result)
             progress("Replaying", len(settled), len(backwards))
         (environment,) = environments(slots, Recipe(loading), [slots[0].device]).values()
     if changed := pool.checkout.changed():

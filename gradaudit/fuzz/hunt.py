@@ -174,7 +174,7 @@ def search(slot: LocalSlot, settings: Settings, batch: Batch) -> Searched:
             found.judgements.append(judgement)
             if judgement.fault:
                 found.failures.append(Failure(example, judgement, batch, tuple(before)))
-            before = [] if judgement.fault and judgement.fault.kind in ("crash", "hang") else [*before, example]
+            before = [] if judgement.fault and judgement.fault.is_fatal else [*before, example]
             if settings.budget.spent > ends:
                 break
     return found

@@ -70,6 +70,11 @@ class Fault(Struct, frozen=True):
     signature: str = ""  # the words of an error without its numbers, or a mismatch's input and what it depends on
     known: str = ""  # the reason of the marker that declares it
 
+    @property
+    def is_fatal(self) -> bool:
+        """Whether it costs its worker."""
+        return self.kind in ("crash", "hang")
+
     def alike(self, other: "Fault") -> bool:
         """Whether they are equal, except that a marker may have come or gone, or a mismatch have other conditions."""
         signature = other.signature if self.kind == "mismatch" else self.signature

@@ -32,7 +32,8 @@ def check_op(op: OpInfo, check: str, device: str, dtype: str, *, fast: bool, see
     if not calls:
         raise ValueError(f"{op.name} has no samples for {device} and {dtype}, so nothing was checked.")
     if dtype in LOW_DTYPES:
-        return check_low_precision(op.name, calls, check, op.reference)
+        check_low_precision(op.name, calls, check, op.reference)
+        return
     checker, options = getattr(torch.autograd, CHECKS[check].torch_function), CHECKS[check].torch_options
     nondet_tol = op.cuda_nondet_tol if device == "cuda" else 0.0
     for index, call in enumerate(calls):
@@ -40,14 +41,14 @@ def check_op(op: OpInfo, check: str, device: str, dtype: str, *, fast: bool, see
             if op.reference is None and _is_in_double(call):
                 checker(*_bind(call), fast_mode=fast, nondet_tol=nondet_tol, check_grad_dtypes=True, **options)
             else:
-                check_call(call, check, op.reference)
+                _check_call(call, check, op.reference)
 
 
-def check_call(call: Call, check: str, reference: Reference = None, **limits: Any) -> None:
+def _check_call(call: Call, check: str, reference: Reference) -> None:
     """Runs `check_grads` in the order and modes that include the check, against the op's reference if it has one."""
     from gradaudit.check import check_grads
 
-    check_grads(call.function, call.args, call.kwargs, reference=reference, **CHECKS[check].options, **limits)
+    check_grads(call.function, call.args, call.kwargs, reference=reference, **CHECKS[check].options)
 
 
 def check_low_precision(name: str, calls: Iterable[Call], check: str, reference: Reference = None) -> None:
@@ -58,7 +59,7 @@ def check_low_precision(name: str, calls: Iterable[Call], check: str, reference:
     for index, call in enumerate(calls):
         try:
             with _naming(name, index, call):
-                check_call(call, check, reference)
+                _check_call(call, check, reference)
             checked += 1
         except Inconclusive as error:
             why = str(error)

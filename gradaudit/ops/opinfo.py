@@ -8,7 +8,7 @@ import torch
 
 from gradaudit.common.errors import require_known
 from gradaudit.ops.checks import PLAIN_CHECKS
-from gradaudit.ops.dtypes import DEVICES, DOUBLE_DTYPES, LOW_DTYPES, dtype_name
+from gradaudit.ops.dtypes import DEVICES, DOUBLE_DTYPES, double_of, dtype_name
 from gradaudit.ops.grid import Grid
 from gradaudit.ops.samples import Make, SampleInput
 
@@ -42,7 +42,7 @@ class DecorateInfo:
             self.active_if
             and (self.checks is None or check in self.checks)
             and (self.devices is None or device in self.devices)
-            and (self.dtypes is None or LOW_DTYPES.get(dtype, dtype) in map(dtype_name, self.dtypes))
+            and (self.dtypes is None or double_of(dtype) in map(dtype_name, self.dtypes))
         )
 
 

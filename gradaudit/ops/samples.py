@@ -8,7 +8,9 @@ import torch
 
 from gradaudit.common.errors import require_known
 from gradaudit.ops.dtypes import dtype_name
-from gradaudit.tensors.trees import map_tensors
+from gradaudit.tensors.torch_private import base_of
+from gradaudit.tensors.trees import map_tensors, tensors_in
+from gradaudit.tensors.widths import is_inexact
 
 CI_SEED = 0
 _RANGE = "gradaudit_range"
@@ -45,7 +47,7 @@ class Make:
         )
         if layout == "channels_last":
             tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-        tensor.requires_grad_(requires_grad and (tensor.is_floating_point() or tensor.is_complex()))
+        tensor.requires_grad_(requires_grad and is_inexact(tensor))
         return declare_range(tensor, None if low is None and high is None else bounds)
 
 
@@ -57,7 +59,7 @@ def declare_range(tensor: torch.Tensor, bounds: tuple[float, float] | None) -> t
 
 def declared_range(tensor: torch.Tensor) -> tuple[float, float] | None:
     """Gives the bounds that a sample's tensor was made with, or the tensor that it is a view of."""
-    return getattr(tensor, _RANGE, None) or getattr(tensor._base, _RANGE, None)
+    return getattr(tensor, _RANGE, None) or getattr(base_of(tensor), _RANGE, None)
 
 
 class SampleInput:
@@ -78,13 +80,26 @@ class Call(NamedTuple):
     def of(cls, function: Callable[..., Any], sample: SampleInput) -> "Call":
         return cls(function, (sample.input, *sample.args), sample.kwargs)
 
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    def mapped(self, change: Callable[[torch.Tensor], Any]) -> "Call":
+        """Gives the call with each of its tensors changed."""
+        return Call(self.function, *map_tensors((self.args, self.kwargs), change))
+
+    def run(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
+
     def describe(self) -> str:
         def show(value: Any) -> str:
-            shown = map_tensors(value, lambda tensor: _Shape(f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"))
+            shown = map_tensors(value, lambda tensor: Verbatim(f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"))
             return repr(shown)
 
         return ", ".join([*map(show, self.args), *(f"{key}={show(value)}" for key, value in self.kwargs.items())])
 
 
-class _Shape(str):
+class Verbatim(str):
+    """Text that shows without quotes inside a container."""
+
     __repr__ = str.__str__

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from gradaudit.tensors.torch_private import schema_of
+
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -16,7 +18,7 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
         function, skipped = owner.forward, int(owner.setup_context is torch.autograd.Function.setup_context)
-    elif (schema := _schema(function)) is not None:
+    elif (schema := schema_of(function)) is not None:
         kinds = {False: inspect.Parameter.POSITIONAL_OR_KEYWORD, True: inspect.Parameter.KEYWORD_ONLY}
         return [inspect.Parameter(_as_python(a.name), kinds[a.kwarg_only]) for a in schema.arguments]
     try:
@@ -32,12 +34,6 @@ def argument_names(function: Callable[..., Any], count: int) -> list[str]:
     names = [parameter.name for parameter in found if parameter.kind in _POSITIONAL][:count]
     rest = next((p.name for p in found if p.kind is inspect.Parameter.VAR_POSITIONAL), "args")
     return names + [f"{rest}[{place}]" for place in range(count - len(names))]
-
-
-def _schema(function: Any) -> Any:
-    """Gives the schema of an op in `torch.ops`, or of what `custom_op` returns. Both names are private."""
-    op = getattr(function, "_opoverload", function)
-    return getattr(getattr(op, "default", op), "_schema", None)
 
 
 def _as_python(name: str) -> str:

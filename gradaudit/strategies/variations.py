@@ -136,8 +136,8 @@ def _stacked(tensor: Tensor, place: int, size: int) -> Tensor:
 
 def _with_other_options(draw: DrawFn, sample: Call, rank: int) -> Call:
     changes: dict[Place, Any] = {place: not flag for place, flag in flags_of(sample).items() if draw(_NOW_AND_THEN)}
-    for place in dims_of(sample) if rank else ():
-        if draw(_NOW_AND_THEN):
+    for place in dims_of(sample):
+        if rank and draw(_NOW_AND_THEN):
             changes[place] = draw(st.sampled_from([*range(rank), *range(-rank, 0)]))
     return changed(sample, changes)
 

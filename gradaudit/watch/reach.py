@@ -15,11 +15,12 @@ from torch.autograd.graph import get_gradient_edge
 
 import gradaudit
 from gradaudit import check as our_checks
+from gradaudit.check.torch_private import GRADCHECK
 from gradaudit.source.backwards import Backward
 from gradaudit.tensors.trees import tensors_returned
 from gradaudit.watch.inputs import named_tensors
 from gradaudit.watch.taps import Form, Sighting, Taps
-from gradaudit.watch.torch_private import GRADCHECK, has_cpp_backward, in_backward, is_wanted
+from gradaudit.watch.torch_private import has_cpp_backward, in_backward, is_wanted
 
 Nesting = tuple[str, ...]  # "rev" and "fwd", in the order applied
 

@@ -116,14 +116,17 @@ class Taps:
         return result
 
     def _tell(self, sighting: Sighting) -> list[Callable[[Any], None]]:
-        tap, followers = sighting.tap, []
+        tap = sighting.tap
         self._stirred.add(tap)
         tap.due = 0 if tap.calls < FIRST_CALLS else tap.calls + tap.calls // 8
         if tap.backward is None and tap.form is Form.COMPILED:
             caller = _caller()
             tap.backward = self.backwards.called_at(caller.f_code.co_filename, caller.f_lineno, _short(tap.name))
             tap.module = caller.f_globals.get("__name__", "")
-        for listener in self.listeners if tap.backward else ():
+        if tap.backward is None:
+            return []
+        followers = []
+        for listener in self.listeners:
             try:
                 with without_overrides():
                     follower = listener(sighting)

@@ -1,6 +1,5 @@
 """Every private name of torch that watching needs."""
 
-import importlib
 import traceback
 from collections.abc import Iterable
 from typing import Any
@@ -12,8 +11,8 @@ from torch._ops import OpOverload, OpOverloadPacket
 
 OP_TYPES = (OpOverload, OpOverloadPacket)
 REGISTRARS: tuple[Any, ...] = (torch.library, CustomOpDef)  # each has a `register_autograd`
-GRADCHECK = importlib.import_module("torch.autograd.gradcheck")  # which the function of that name hides
 without_overrides = torch._C.DisableTorchFunction
+MADE_WITH_A_FUNCTION = "_backward_cls"  # the attribute that a Function's metaclass adds
 
 
 def op_name(op: Any) -> str:

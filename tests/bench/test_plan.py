@@ -3,9 +3,11 @@
 from math import prod
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from torch.testing._utils import wrapper_set_seed
 
 from gradaudit import Grid, Make, OpInfo, SampleInput
 from gradaudit.bench import cells
@@ -75,6 +77,15 @@ def test_an_op_without_a_grid_uses_its_largest_and_plainest_sample():
     assert [point.label for point in list_points(database, Selection(), "long")] == [LARGEST]
     call = build(database, Setup(op="sin", point=LARGEST, device="cpu", dtype="float32"), "long")
     assert call.describe() == "float32[3, 3]"
+
+
+def test_a_random_op_is_timed_without_the_reseeding_that_torchs_opinfos_add():
+    dropout = OpInfo(
+        "dropout", lambda make: [vector(make, 99)], op=lambda x: wrapper_set_seed(torch.dropout, x, 0.5, True)
+    )
+    call = build(Database(dropout), Setup(op="dropout", point=LARGEST, device="cpu", dtype="float32"), "short")
+    assert torch.equal(dropout.op(*call.args), dropout.op(*call.args))
+    assert not torch.equal(call.run(), call.run())
 
 
 def test_axes_cross_where_they_apply():

@@ -80,7 +80,7 @@ def test_staircase_is_named_and_excuses_no_fault():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_tie_is_left_on_both_sides(seed):
+def test_tie_is_never_called_a_mismatch(seed):
     x = torch.full((20,), 8.0, dtype=torch.float16, requires_grad=True)
     with suppress(Inconclusive):
         check_grads(kernel(x.dtype, lambda x: x[[0, -1]].max(0).values.expand(6)), [x], seed=seed)

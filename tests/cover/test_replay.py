@@ -164,13 +164,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_each_planted_backward_gets_its_answer(name):
     forward, backward, args, answer, word = CASES[name]
-    found = compared(snapshot(function(forward, backward), *args)).comparison
+    found = compared(snapshot(function(forward, backward), *args)).result
     assert found.replay == answer and word in found.note, found
 
 
 @pytest.mark.parametrize(("scale", "answer"), [(2, "agrees"), (1, "differs")])
 def test_randomness_excuses_no_bias(scale, answer):
-    assert compared(snapshot(dropout(scale), rnd(6, 8))).comparison.replay == answer
+    assert compared(snapshot(dropout(scale), rnd(6, 8))).result.replay == answer
 
 
 def test_a_snapshot_exchanges_a_tensor_wherever_it_stands_and_forgets_what_a_call_did():

@@ -127,7 +127,7 @@ def test_an_interrupted_run_keeps_its_findings(tmp_path):
 def test_bad_input_gets_one_message(tmp_path, arguments, message):
     ops = "from gradaudit import OpInfo\nop_db = [OpInfo('sin', lambda make: [], strategy=lambda make: 1 / 0)]"
     project(tmp_path, {"damaged/fuzz.json": "{", "ops.py": ops})
-    assert message in gradaudit("fuzz", *arguments, "--jobs", "1", cwd=tmp_path, status=2).stderr
+    assert message in gradaudit("fuzz", *SLOWLY, *arguments, cwd=tmp_path, status=2).stderr
     assert (tmp_path / "damaged/fuzz.json").read_text() == "{"
 
 
@@ -157,7 +157,7 @@ op_db = [
 
 
 def test_follows_what_torchs_opinfos_declare(tmp_path):
-    """Fails when torch changes a field that `targets/torch_fields.py` reads."""
+    """Fails when torch changes a field that `targets/database/torch_fields.py` reads."""
     project(tmp_path, {"ops.py": TORCH_OPS})
     _, record = fuzz(tmp_path, target="ops.py:op_db", examples=1)
     assert {op: bool(f["fault"]["known"]) for op, f in by_op(record).items()} == {"borrowing": False, "known": True}

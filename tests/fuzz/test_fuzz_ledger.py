@@ -13,7 +13,7 @@ from gradaudit.fuzz.records import Batch, Example, Fault, Judgement, Results
 from gradaudit.fuzz.session import Session
 
 FAULT = Fault("../op", "cpu", "mismatch", "grad")
-LEAD = Failure(Example("../op", "float64", (), ()), Judgement("failed", "wrong", FAULT), Batch("../op", "cpu", 0, 1))
+FAILURE = Failure(Example("../op", "float64", (), ()), Judgement("failed", "wrong", FAULT), Batch("../op", "cpu", 0, 1))
 
 
 def reopened(ledger, folder, target="ops"):
@@ -24,8 +24,8 @@ def reopened(ledger, folder, target="ops"):
 
 def confirmed(folder):
     ledger = Ledger(folder, "ops")
-    assert ledger.note(LEAD) and not ledger.note(LEAD)
-    ledger.settle(Followed(LEAD, LEAD, "source"))
+    assert ledger.note(FAILURE) and not ledger.note(FAILURE)
+    ledger.settle(Followed(FAILURE, FAILURE, "source"))
     return ledger
 
 
@@ -39,16 +39,16 @@ def test_no_job_starts_after_the_budget(tmp_path):
             now[0] += 3
             ran.append(job.keywords["batch"].op)
 
-    settings = Settings(None, None, Budget(10, lambda: now[0]), 1, 1, tmp_path)
+    settings = Settings(None, None, Budget(10, lambda: now[0]), timeout=1, memory=1, folder=tmp_path)
     list(Session(settings, [("a", "cpu"), ("b", "cpu")], Ledger(tmp_path, "ops"), 0, None).run([Slot()]))
     assert sorted(ran) == ["a", "a", "b", "b"]
 
 
 def test_a_fault_that_never_repeats_stays_unconfirmed_and_is_forgotten_after_a_replay(tmp_path):
     ledger, attempts = Ledger(tmp_path, "ops"), 0
-    while ledger.note(LEAD):
+    while ledger.note(FAILURE):
         attempts += 1
-        ledger.settle(Followed(LEAD))
+        ledger.settle(Followed(FAILURE))
     assert attempts > 1 and [finding.status for finding in ledger.findings] == ["unconfirmed"]
     ledger = reopened(ledger, tmp_path)
     (replay,) = ledger.replays({("../op", "cpu")})

@@ -40,10 +40,10 @@ def cube(backward=lambda x, g: 3 * x * x * g, jvp=lambda x, t: 3 * x * x * t):
 
 
 def raising(error):
-    def diagnose(*_):
+    def rule(*_):
         raise error
 
-    return diagnose
+    return rule
 
 
 def detached(x, g):
@@ -70,9 +70,9 @@ def detached(x, g):
         (call(lambda x: cube(raising(IndexError()))(x[:0])), ["grad"], ("error", "grad")),
     ],
 )
-def test_rulings(example, checks, expected):
-    ruling = diagnose(example, checks)
-    assert (ruling.status, ruling.check) == expected, ruling.message
+def test_diagnoses(example, checks, expected):
+    diagnosis = diagnose(example, checks)
+    assert (diagnosis.status, diagnosis.check) == expected, diagnosis.message
 
 
 @pytest.mark.skipif(not "2.11" <= torch.__version__ < "2.14", reason="a later torch may have repaired it")
@@ -97,7 +97,7 @@ def test_passes_over_only_what_torch_disclaims(name, promised, disclaimed):
     assert torch_disclaimers.disclaimed(name, Call(torch.linalg.cholesky_ex, disclaimed, {}))
 
 
-def test_compares_with_a_reference():
+def test_compares_with_the_call_on_another_device():
     assert compare(call(torch.sin), call(torch.sin), ALL).status == "passed"
     assert compare(call(lambda x: x.sin() + 1e-3), call(torch.sin), ALL).status == "devices"
     assert compare(call(torch.sin), call(raising(RuntimeError())), ALL).status == "passed"

@@ -34,10 +34,6 @@ def drawn(strategy, count):
     return found
 
 
-def as_call(op, sample):
-    return Call(op.function, (sample.input, *sample.args), sample.kwargs)
-
-
 def test_every_op_has_a_strategy_unless_it_stands_for_one_known_fault():
     assert all(any(marker.action == "xfail" for marker in op.markers) for op in op_db if not op.strategy)
 
@@ -52,9 +48,9 @@ def test_the_database_and_the_command_line_load_without_hypothesis():
 def test_most_draws_are_valid_and_have_right_gradients(op):
     checks = () if any(part in f".{op.name}" for part in FAULTY) else ("grad",)
     examples = drawn(st.one_of([arguments(op, dtype) for dtype in op.dtypes]), 10)
-    rulings = [diagnose(as_call(op, sample), checks) for sample in examples]
-    assert [ruling for ruling in rulings if ruling.status in ("mismatch", "error")] == []
-    assert sum(ruling.status == "rejected" for ruling in rulings) <= len(rulings) / 2
+    diagnoses = [diagnose(Call.of(op.function, sample), checks) for sample in examples]
+    assert [diagnosis for diagnosis in diagnoses if diagnosis.status in ("mismatch", "error")] == []
+    assert sum(diagnosis.status == "rejected" for diagnosis in diagnoses) <= len(diagnoses) / 2
 
 
 @pytest.mark.cuda
@@ -64,9 +60,9 @@ def test_right_ops_agree_on_both_devices(name):
     statuses = []
     for ours, theirs in zip(drawn(arguments(op, device="cuda"), 15), drawn(arguments(op), 15), strict=True):
         assert ours.input.is_cuda
-        statuses.append(status := diagnose(as_call(op, ours), op.checks).status)
+        statuses.append(status := diagnose(Call.of(op.function, ours), op.checks).status)
         if status == "passed":
-            assert compare(as_call(op, ours), as_call(op, theirs), op.checks).status == "passed"
+            assert compare(Call.of(op.function, ours), Call.of(op.function, theirs), op.checks).status == "passed"
     assert "passed" in statuses and not {"mismatch", "error"} & set(statuses)
 
 

@@ -9,13 +9,13 @@ import torch
 
 from gradaudit.bench.axes import GridPoint
 from gradaudit.bench.records import LARGEST, Setup
+from gradaudit.bench.worker.torch_private import without_reseeding
 from gradaudit.ops.dtypes import DEVICES, dtype_name
 from gradaudit.ops.grid import Grid
 from gradaudit.ops.modes import MODES, Tag
 from gradaudit.ops.samples import CI_SEED, Call, Make, SampleInput
 from gradaudit.targets.database.base import Database
 from gradaudit.targets.selection import Selection
-from gradaudit.tensors.trees import tensors_in
 
 
 class Unsupported(Exception):
@@ -59,7 +59,9 @@ def _labelled(database: Database, name: str, tag: Tag) -> dict[str, tuple[Grid, 
     found: dict[str, tuple[Grid, Mapping[str, object]]] = {}
     repeats: dict[str, int] = {}
     for grid in database.benchmarks(database.ops[name]):
-        for values in grid.points() if grid.tag == tag else ():
+        if grid.tag != tag:
+            continue
+        for values in grid.points():
             label = " ".join(f"{axis}={_show(value)}" for axis, value in values.items())
             repeats[label] = repeats.get(label, 0) + 1
             found[label if repeats[label] == 1 else f"{label} #{repeats[label]}"] = grid, values
@@ -76,10 +78,10 @@ def _largest(database: Database, op: Any, setup: Setup) -> Call:
     largest = max(database.calls(op, setup.device, setup.dtype, CI_SEED), key=_size, default=None)
     if largest is None:
         raise Unsupported(f"it has no sample for {setup.device} and {setup.dtype}")
-    return largest._replace(function=database.function(op))
+    return largest._replace(function=without_reseeding(database.function(op)))
 
 
 def _size(call: Call) -> tuple[int, int]:
     """Ranks samples by size, and then by how few switches they turn on, such as `return_indices`."""
     values = (*call.args, *call.kwargs.values())
-    return sum(tensor.numel() for tensor in tensors_in(values)), -sum(value is True for value in values)
+    return sum(tensor.numel() for tensor in call.tensors), -sum(value is True for value in values)

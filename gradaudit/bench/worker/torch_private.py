@@ -7,6 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from gradaudit.bench.trace import Allocation, Event, Op, Recording
 from gradaudit.tensors.trees import tensors_returned
 
 _AUTOGRAD = ("autograd::", "torch::autograd::")
+_RESEEDER = "wrapper_set_seed"
 
 
 def record(function: Callable[[], Any], device: str) -> Recording:
@@ -40,6 +42,19 @@ def record(function: Callable[[], Any], device: str) -> Recording:
         saved=saved,
         onednn_log="".join(log),
     )
+
+
+def without_reseeding(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a random op of torch's database as users call it.
+
+    Its OpInfo saves, seeds and restores the generators around every call, which takes far longer than a small op.
+    """
+    if not (isinstance(function, FunctionType) and _RESEEDER in function.__code__.co_names):
+        return function
+    names = function.__globals__ | {_RESEEDER: lambda op, /, *args, **kwargs: op(*args, **kwargs)}
+    bare = FunctionType(function.__code__, names, argdefs=function.__defaults__, closure=function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return bare
 
 
 @contextmanager

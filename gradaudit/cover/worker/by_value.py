@@ -15,11 +15,11 @@ from typing import Any
 
 import torch
 
-from gradaudit.watch.torch_private import OP_TYPES
+from gradaudit.watch.torch_private import MADE_WITH_A_FUNCTION, OP_TYPES
 
 _VIEWS = ("dict_keys", "dict_values", "dict_items")
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-_MADE_WITH_THE_CLASS = {"__dict__", "__weakref__", "_abc_impl", "_backward_cls"}
+_MADE_WITH_THE_CLASS = {"__dict__", "__weakref__", "_abc_impl", MADE_WITH_A_FUNCTION}
 
 
 def is_importable(value: Any) -> bool:

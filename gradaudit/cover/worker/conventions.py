@@ -1,6 +1,6 @@
 """The shapes of a backward that differs from its forward's derivative on purpose, or may.
 
-Each function is given a trial, as a rule of one input. It names its shape if it measures it, and else gives nothing.
+Each function is given a call, as a rule in one input. It gives a note if it measures its shape, and else "".
 """
 
 from collections.abc import Collection
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gradaudit.check import GradientMismatch
-from gradaudit.cover.worker.trial import Rerun, nearby, noise
+from gradaudit.cover.worker.rerun import Rerun, nearby, noise
 from gradaudit.tensors.structure import Structure
 
 _NUDGES = 12  # entries that are moved, at each of two points
@@ -22,31 +22,31 @@ _SLACK = 0.01  # of an approximation
 _UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
 
 
-def flat_forward(trial: Rerun) -> str:
-    """Looks at the mirrored values too, since a ReLU is flat on one side."""
-    (x,) = trial.inputs
+def flat_forward(rerun: Rerun) -> str:
+    """Finds a forward that is flat. Looks at the mirrored values too, since a ReLU is flat on one side."""
+    (x,) = rerun.inputs
     changes: list[bool] = []
     for point in (nearby(x), -nearby(x)):
         with suppress(Exception):  # outside the domain
-            changes += _changes(trial.at(point))
+            changes += _changes(rerun.at(point))
         if sum(changes) > 2 * _NUDGES * _MOST_MOVING:
             break
     if changes and sum(changes) <= len(changes) * _MOST_MOVING:
-        return f"The forward is flat in {trial.name}, and the backward is not."
+        return f"The forward is flat in {rerun.name}, and the backward is not."
     return ""
 
 
-def _changes(trial: Rerun) -> list[bool]:
+def _changes(rerun: Rerun) -> list[bool]:
     """Tells, of some entries that get a gradient, whether moving one changes any output."""
-    (x,), (gradient,) = trial.inputs, trial.gradients
+    (x,), (gradient,) = rerun.inputs, rerun.gradients
     places = gradient.flatten().nonzero().flatten()
-    if not len(places) or not all(y.isfinite().all() for y in trial.outputs):
+    if not len(places) or not all(y.isfinite().all() for y in rerun.outputs):
         return []
     found = []
     for pick in torch.randint(len(places), [_NUDGES], generator=torch.Generator().manual_seed(0)):
         moved = x.flatten().clone()
         moved[places[pick]] += _step(x) * max(moved[places[pick]].abs(), x.abs().mean())
-        found.append(not all(map(torch.equal, trial.run(moved.view(x.shape)), trial.outputs)))
+        found.append(not all(map(torch.equal, rerun.run(moved.view(x.shape)), rerun.outputs)))
     return found
 
 
@@ -55,13 +55,13 @@ def _step(x: Tensor) -> float:
     return {torch.float32: 1e-3, torch.float16: 2**-8, torch.bfloat16: 2**-6}.get(x.dtype, 1e-4)
 
 
-def identity_forward(trial: Rerun) -> str:
-    """Looks at far larger values too, since a clamp is the identity on small ones."""
-    (x,) = trial.inputs
+def identity_forward(rerun: Rerun) -> str:
+    """Finds a forward that is the identity. Looks at far larger values too, which a clamp would change."""
+    (x,) = rerun.inputs
     far = 100 * noise(x, 0)
-    for y, far_y, cotangent in zip(trial.outputs, trial.run(far), trial.cotangents, strict=True):
+    for y, far_y, cotangent in zip(rerun.outputs, rerun.run(far), rerun.cotangents, strict=True):
         if torch.equal(y, x) and torch.equal(far_y, far):
-            if torch.equal(gradient := trial.gradients[0], cotangent):
+            if torch.equal(gradient := rerun.gradients[0], cotangent):
                 return ""
             factor = (gradient * cotangent.conj()).sum().real / cotangent.abs().square().sum()
             if not torch.allclose(gradient, factor * cotangent, rtol=1e-2):
@@ -73,16 +73,16 @@ def identity_forward(trial: Rerun) -> str:
     return ""
 
 
-def tangent_space(trial: Rerun) -> str:
-    """A library of rotations gives a gradient fewer coordinates than the point, and pads it with a zero."""
-    (x,), (gradient,) = trial.inputs, trial.gradients
+def tangent_space(rerun: Rerun) -> str:
+    """Finds a gradient with fewer coordinates than the point, padded with a zero, as libraries of rotations give."""
+    (x,), (gradient,) = rerun.inputs, rerun.gradients
     if _lies_on_a_sphere(x) and gradient.any() and not gradient[..., -1].any():
-        return f"Part of {trial.name} has unit norm and its gradient ends in a zero, so it may lie in a tangent space."
-    for index, y in enumerate(trial.outputs):
+        return f"Part of {rerun.name} has unit norm and its gradient ends in a zero, so it may lie in a tangent space."
+    for index, y in enumerate(rerun.outputs):
         if _lies_on_a_sphere(y) and gradient.any():
-            cotangents = [torch.zeros_like(output) for output in trial.outputs]
+            cotangents = [torch.zeros_like(output) for output in rerun.outputs]
             cotangents[index][..., -1] = 1
-            if not trial.pulled(cotangents)[0].any():
+            if not rerun.pulled(cotangents)[0].any():
                 return (
                     "Part of the output has unit norm and the backward never reads the last coordinate, "
                     "so gradients may lie in a tangent space."
@@ -99,31 +99,31 @@ def _lies_on_a_sphere(x: Tensor) -> bool:
     return any(((total - 1).abs() < 1e-3).all(0).any() for total in sums)
 
 
-def straight_through(trial: Rerun) -> str:
-    """The derivative is right wherever the output moves, and elsewhere the cotangent is handed on or held back."""
-    (x,), (gradient,) = trial.inputs, trial.gradients
-    if len(trial.outputs) != 1 or trial.outputs[0].shape != x.shape:
+def straight_through(rerun: Rerun) -> str:
+    """Finds a backward that is right where the output moves, and elsewhere hands on or stops the cotangent."""
+    (x,), (gradient,) = rerun.inputs, rerun.gradients
+    if len(rerun.outputs) != 1 or rerun.outputs[0].shape != x.shape:
         return ""
-    (y,), (cotangent,) = trial.outputs, trial.cotangents
-    flat = trial.run(x + _step(x) * (x.abs() + x.abs().mean() + 1e-3) * noise(x, 0).sgn())[0] == y
+    (y,), (cotangent,) = rerun.outputs, rerun.cotangents
+    flat = rerun.run(x + _step(x) * (x.abs() + x.abs().mean() + 1e-3) * noise(x, 0).sgn())[0] == y
     handed_on = ((gradient == cotangent) | (gradient == 0))[flat].all() and gradient[flat].any()
-    moving = replace(trial, after=lambda outputs: [outputs[0].masked_fill(flat, 0)])
+    moving = replace(rerun, after=lambda outputs: [outputs[0].masked_fill(flat, 0)])
     if handed_on and not isinstance(moving.check(), GradientMismatch):
         return (
-            f"Where the forward is flat in {trial.name}, the backward hands the gradient on. "
+            f"Where the forward is flat in {rerun.name}, the backward hands the gradient on. "
             "That is a straight-through estimator, or a missing mask."
         )
     return ""
 
 
-def binary_input(trial: Rerun) -> str:
-    """Spikes and masks have no values in between, so a gradient for them is a matter of choice."""
-    (x,) = trial.inputs
-    if not ((x == 0) | (x == 1)).all() or not trial.gradients[0].any():
+def binary_input(rerun: Rerun) -> str:
+    """Finds a forward that jumps at an input of only 0 and 1. Any gradient for spikes or a mask is a choice."""
+    (x,) = rerun.inputs
+    if not ((x == 0) | (x == 1)).all() or not rerun.gradients[0].any():
         return ""
-    jumps = [_distance(trial.run(x + step * (1 - 2 * x)), trial.outputs) for step in (1e-2, 1e-5)]
+    jumps = [_distance(rerun.run(x + step * (1 - 2 * x)), rerun.outputs) for step in (1e-2, 1e-5)]
     if jumps[1] > jumps[0] / 2:
-        return f"{trial.name} holds only 0 and 1, and the forward jumps there, so any gradient is a choice."
+        return f"{rerun.name} holds only 0 and 1, and the forward jumps there, so any gradient is a choice."
     return ""
 
 
@@ -131,34 +131,34 @@ def _distance(first: list[Tensor], second: list[Tensor]) -> float:
     return sum((a - b).abs().sum().item() for a, b in zip(first, second, strict=True))
 
 
-def added_penalty(trial: Rerun) -> str:
-    """A backward may add the gradient of a regulariser, which shows for a cotangent of zero."""
-    (extra,) = trial.pulled([torch.zeros_like(y) for y in trial.outputs])
+def added_penalty(rerun: Rerun) -> str:
+    """Finds a backward that adds the gradient of a regulariser, which shows for a cotangent of zero."""
+    (extra,) = rerun.pulled([torch.zeros_like(y) for y in rerun.outputs])
 
     def without(x: Tensor) -> Tensor:
         if (x := x.clone()).requires_grad:
             x.register_hook(lambda gradient: None if gradient is None else gradient - extra)
         return x
 
-    if (extra != extra.flatten()[0]).any() and replace(trial, before=without).check() is None:
+    if (extra != extra.flatten()[0]).any() and replace(rerun, before=without).check() is None:
         return "The backward adds a term that does not depend on the incoming gradient, and is right apart from that."
     return ""
 
 
-def zeros_for_none(trial: Rerun) -> str:
-    snapshot = trial.snapshot
-    if trial.chosen[0] not in snapshot.differentiated and len(snapshot.inputs) > 1 and not trial.gradients[0].any():
-        return f"The backward gives zeros for {trial.name}, which no test differentiates. They may stand for None."
+def zeros_for_none(rerun: Rerun) -> str:
+    snapshot = rerun.snapshot
+    if rerun.chosen[0] not in snapshot.differentiated and len(snapshot.inputs) > 1 and not rerun.gradients[0].any():
+        return f"The backward gives zeros for {rerun.name}, which no test differentiates. They may stand for None."
     return ""
 
 
-def ignored_outputs(trial: Rerun) -> str:
+def ignored_outputs(rerun: Rerun) -> str:
     def is_heeded(index: int) -> bool:
-        alone = [cotangent * (place == index) for place, cotangent in enumerate(trial.cotangents)]
-        return bool(trial.pulled(alone)[0].any())
+        alone = [cotangent * (place == index) for place, cotangent in enumerate(rerun.cotangents)]
+        return bool(rerun.pulled(alone)[0].any())
 
-    heeded = list(filter(is_heeded, range(len(trial.outputs))))
-    if 0 < len(heeded) < len(trial.outputs) and not replace(trial, after=lambda ys: [ys[i] for i in heeded]).check():
+    heeded = list(filter(is_heeded, range(len(rerun.outputs))))
+    if 0 < len(heeded) < len(rerun.outputs) and not replace(rerun, after=lambda ys: [ys[i] for i in heeded]).check():
         return (
             "The backward ignores the gradient of one of its outputs, and is right for the rest. "
             "If that output is only a by-product, pass it to ctx.mark_non_differentiable."
@@ -166,11 +166,11 @@ def ignored_outputs(trial: Rerun) -> str:
     return ""
 
 
-def free_rotation(trial: Rerun) -> str:
-    """A matrix's root or basis is defined only up to a rotation, which no sensible loss depends on."""
-    squared = replace(trial, after=lambda outputs: [y @ y.mH if y.ndim > 1 else y for y in outputs])
+def free_rotation(rerun: Rerun) -> str:
+    """Finds a gradient that is right but for a rotation, up to which a matrix's root or basis is defined."""
+    squared = replace(rerun, after=lambda outputs: [y @ y.mH if y.ndim > 1 else y for y in outputs])
     if (
-        any(y.ndim > 1 and y.shape[-1] > 1 for y in trial.outputs)
+        any(y.ndim > 1 and y.shape[-1] > 1 for y in rerun.outputs)
         and squared.gradients[0].any()
         and not squared.check()
     ):
@@ -178,19 +178,19 @@ def free_rotation(trial: Rerun) -> str:
     return ""
 
 
-def random_estimate(trial: Rerun) -> str:
-    """A gradient that draws random numbers need be right only on average. It is excused unless clearly biased."""
-    (x,) = trial.inputs
-    again = trial.pulled(trial.cotangents, seed=1)[0]
-    repeats = torch.equal(again, trial.gradients[0]) and all(map(torch.equal, trial.run(seed=1), trial.outputs))
+def random_estimate(rerun: Rerun) -> str:
+    """Finds a gradient that draws random numbers and has no clear bias. It need be right only on average."""
+    (x,) = rerun.inputs
+    again = rerun.pulled(rerun.cotangents, seed=1)[0]
+    repeats = torch.equal(again, rerun.gradients[0]) and all(map(torch.equal, rerun.run(seed=1), rerun.outputs))
     if repeats or not again.any() or not again.isfinite().all():
         return ""
-    direction = torch.stack([trial.pulled(trial.cotangents, seed)[0] for seed in range(2, 10)]).mean(0)
+    direction = torch.stack([rerun.pulled(rerun.cotangents, seed)[0] for seed in range(2, 10)]).mean(0)
     step = direction * _step(x) * x.abs().max() / direction.abs().max()
     analytic, numeric = torch.zeros(2, _SEEDS, dtype=torch.float64)
     for seed in range(_SEEDS):
-        analytic[seed] = _dot(trial.pulled(trial.cotangents, seed + 10), [step])
-        ahead, behind = (_dot(trial.run(x + sign * step, seed=seed + 10), trial.cotangents) for sign in (1, -1))
+        analytic[seed] = _dot(rerun.pulled(rerun.cotangents, seed + 10), [step])
+        ahead, behind = (_dot(rerun.run(x + sign * step, seed=seed + 10), rerun.cotangents) for sign in (1, -1))
         numeric[seed] = (ahead - behind) / 2
     gaps = analytic - numeric
     if gaps.mean().abs() > max(6 * gaps.std() / _SEEDS**0.5, 0.05 * numeric.mean().abs()):
@@ -202,37 +202,37 @@ def _dot(first: list[Tensor], second: list[Tensor]) -> float:
     return sum((a * b.conj()).sum().real.item() for a, b in zip(first, second, strict=True))
 
 
-def approximation(trial: Rerun) -> str:
-    entry = trial.gradients[0].abs().max().item() / sum(y.numel() for y in trial.outputs) ** 0.5
-    if trial.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
-        return f"The gradient of {trial.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
+def approximation(rerun: Rerun) -> str:
+    entry = rerun.gradients[0].abs().max().item() / sum(y.numel() for y in rerun.outputs) ** 0.5
+    if rerun.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
+        return f"The gradient of {rerun.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
     return ""
 
 
-def natural_gradient(trial: Rerun) -> str:
-    """A gradient under another metric is `M J^T u`, so that `J M J^T` is symmetric and positive. Takes all inputs.
+def natural_gradient(rerun: Rerun) -> str:
+    """Finds a gradient under another metric, `M J^T u`: `J M J^T` is symmetric and positive. Takes all inputs.
 
     A wrong factor or a missing projection has that form too, but for each input alone. A metric couples them.
     So does a linear op that is undone where it should be transposed, which is a fault.
     """
-    vectors = [[noise(y, 7 * seed + k) for k, y in enumerate(trial.outputs)] for seed in range(_METRIC_PROBES)]
-    pulls = list(map(trial.pulled, vectors))
+    vectors = [[noise(y, 7 * seed + k) for k, y in enumerate(rerun.outputs)] for seed in range(_METRIC_PROBES)]
+    pulls = list(map(rerun.pulled, vectors))
 
     def form(moving: Collection[int]) -> Tensor:
         rows = []
         for pull in pulls:
-            step = 1e-6 * min(x.abs().max() / g.abs().max() for x, g in zip(trial.inputs, pull, strict=True) if x.any())
-            pairs = list(enumerate(zip(trial.inputs, pull, strict=True)))
-            ahead, behind = (trial.run(*(x + s * g * (i in moving) for i, (x, g) in pairs)) for s in (step, -step))
+            step = 1e-6 * min(x.abs().max() / g.abs().max() for x, g in zip(rerun.inputs, pull, strict=True) if x.any())
+            pairs = list(enumerate(zip(rerun.inputs, pull, strict=True)))
+            ahead, behind = (rerun.run(*(x + s * g * (i in moving) for i, (x, g) in pairs)) for s in (step, -step))
             rows.append([(_dot(ahead, v) - _dot(behind, v)) / float(step) for v in vectors])
         return torch.tensor(rows, dtype=torch.float64)
 
     def is_symmetric(matrix: Tensor) -> bool:
         return bool((matrix - matrix.T).abs().max() <= 1e-4 * matrix.abs().max())
 
-    everything = range(len(trial.inputs))
-    doubled = trial.run(*(2 * x for x in trial.inputs))
-    if all(torch.allclose(a, 2 * b) for a, b in zip(doubled, trial.outputs, strict=True)):
+    everything = range(len(rerun.inputs))
+    doubled = rerun.run(*(2 * x for x in rerun.inputs))
+    if all(torch.allclose(a, 2 * b) for a, b in zip(doubled, rerun.outputs, strict=True)):
         return ""
     whole = form(everything)
     if is_symmetric(whole) and (whole.diagonal() > 0).all() and not all(is_symmetric(form([i])) for i in everything):
@@ -240,18 +240,18 @@ def natural_gradient(trial: Rerun) -> str:
     return ""
 
 
-def may_be_transposed(trial: Rerun, structure: Structure) -> bool:
+def may_be_transposed(rerun: Rerun, structure: Structure) -> bool:
     """Whether a gradient that is right along symmetric steps may hide a missing transpose.
 
     It cannot if it is symmetric itself, or if the forward reads one triangle or refuses any other matrix.
     """
-    (x,) = trial.inputs
-    if structure.pattern not in ("symmetric", "positive definite") or Structure("symmetric").holds(trial.gradients[0]):
+    (x,) = rerun.inputs
+    if structure.pattern not in ("symmetric", "positive definite") or Structure("symmetric").holds(rerun.gradients[0]):
         return False
     step = _step(x) * x.abs().max() * noise(x, 0)
     try:
         return not any(
-            all(map(torch.equal, trial.run(x + half), trial.outputs)) for half in (step.triu(1), step.tril(-1))
+            all(map(torch.equal, rerun.run(x + half), rerun.outputs)) for half in (step.triu(1), step.tril(-1))
         )
     except Exception:
         return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from msgspec import structs
 from gradaudit.cover.records import BackwardRow, CallResult, Entry, mention
 from gradaudit.cover.worker.expressions import Expressions, Storing, evaluated, folders, named
 from gradaudit.cover.worker.replay import Replayed, replayed
-from gradaudit.cover.worker.trial import Rerun
+from gradaudit.cover.worker.rerun import Rerun
 from gradaudit.ops import recorded
 from gradaudit.ops.checking import check_op, our_samples
 from gradaudit.ops.opinfo import DecorateInfo, OpInfo
@@ -31,12 +32,12 @@ _FULL_MODE_NUMBERS = 500  # in a sample's inputs
 Sample = tuple[str, ...]
 
 
-def entry(_: object, name: str, comparisons: Mapping[str, CallResult], row: BackwardRow) -> Entry | None:
-    """Gives nothing if no call can be written down."""
-    calls = [replayed[file]._replace(comparison=found) for file, found in comparisons.items() if file in replayed]
-    calls = [call for call in calls if call.trial]
-    alike = [call for call in calls if call.comparison.replay == row.replay]
-    right = [call for call in calls if call.comparison.replay == "agrees"]
+def entry(_: object, name: str, results: Mapping[str, CallResult], row: BackwardRow) -> Entry | None:
+    """Writes the op of the database for these replayed calls. None if no call can be written down."""
+    calls = [replayed[file]._replace(result=found) for file, found in results.items() if file in replayed]
+    calls = [call for call in calls if call.rerun]
+    alike = [call for call in calls if call.result.replay == row.replay]
+    right = [call for call in calls if call.result.replay == "agrees"]
     if row.replay == "differs":
         alike = alike[:_MOST_WRONG] + right
     elif row.replay == "inconclusive" and right and not any(call.in_tangent_space for call in row.calls):
@@ -49,19 +50,19 @@ def entry(_: object, name: str, comparisons: Mapping[str, CallResult], row: Back
 
 
 def _along_its_structures(call: Replayed) -> Replayed:
-    """`check_grads` may have kept to a structure by itself, which torch's checker will not."""
-    assert call.trial
-    obeyed = {number: essential(structures(call.trial.tensors[number])) for number in call.trial.chosen}
+    """Keeps its inputs on their structures. `check_grads` may have done so by itself; torch's checker will not."""
+    assert call.rerun
+    obeyed = {number: essential(structures(call.rerun.tensors[number])) for number in call.rerun.chosen}
     return call._replace(along={number: found[0] for number, found in obeyed.items() if found})
 
 
 class _EntryWriter:
     def __init__(self, row: BackwardRow, calls: list[Replayed]) -> None:
         self._row = row
-        calls = sorted(calls, key=lambda call: (call.comparison.replay != row.replay, not call.along))
-        self._trials = [call.trial for call in calls if call.trial]
-        self._wrong = [call.trial for call in calls if call.comparison.replay == "differs"]
-        first = self._trials[0]
+        calls = sorted(calls, key=lambda call: (call.result.replay != row.replay, not call.along))
+        self._reruns = [call.rerun for call in calls if call.rerun]
+        self._wrong = [call.rerun for call in calls if call.result.replay == "differs"]
+        first = self._reruns[0]
         self._call = call = first.snapshot.given(first.tensors)
         self._in_double = all(x.dtype in (torch.float64, torch.complex128) for x in first.inputs)
         self._op = (mention(first.snapshot.module) if first.snapshot.module else "") + named(call.function)
@@ -69,19 +70,18 @@ class _EntryWriter:
         if along := {places[id(first.tensors[n])]: tuple(s) for n, s in calls[0].along.items()}:
             self._op = f"{named(recorded.along)}({self._op}, {Expressions(set()).of(along)})"
         result = call.function(*map_tensors(call.args, torch.clone), **call.kwargs)
-        count = len(result) if type(result) is tuple else 1 if isinstance(result, torch.Tensor) else None
-        if first.kept and len(first.kept) != count:
+        returned = (result,) if isinstance(result, torch.Tensor) else result
+        if first.kept and not (type(returned) is tuple and len(returned) == len(first.kept)):
             self._op = f"{named(recorded.outputs)}({self._op}, {list(first.kept)})"
         self._skip = (row.deliberate or row.note) if row.replay in ("surrogate", "inconclusive") else ""
 
     def entry(self, name: str) -> Entry | None:
         samples: list[Sample] = []
         outlines = set()
-        for trial in _varied_first(self._trials)[:_MOST_TRIED]:
-            if len(samples) < _MOST_SAMPLES and (outline := _outline(trial)) not in outlines:
-                found = next(
-                    (s for s in self._candidates(trial) if self._behaves(s, trial in self._wrong, samples)), None
-                )
+        for rerun in _varied_first(self._reruns)[:_MOST_TRIED]:
+            if len(samples) < _MOST_SAMPLES and (outline := _outline(rerun)) not in outlines:
+                behaves = partial(self._behaves, wrong=rerun in self._wrong, before=samples)
+                found = next(filter(behaves, self._candidates(rerun)), None)
                 if found and found not in samples:
                     samples.append(found)
                     outlines.add(outline)
@@ -110,12 +110,12 @@ class _EntryWriter:
         elif self._is_large(samples):
             yield f'markers=[{marker}("fast_mode", "too slow in full mode")]'
 
-    def _candidates(self, trial: Rerun) -> Iterator[Sample]:
+    def _candidates(self, rerun: Rerun) -> Iterator[Sample]:
         """Goes from small and random to the recorded values themselves."""
-        call = trial.snapshot.given(trial.tensors)
-        differentiated = set(map(id, trial.inputs))
-        large = sorted({size for tensor in trial.tensors for size in tensor.shape if size > _LARGEST_SIZE})
-        used = {size for tensor in trial.tensors for size in tensor.shape}
+        call = rerun.snapshot.given(rerun.tensors)
+        differentiated = set(map(id, rerun.inputs))
+        large = sorted({size for tensor in rerun.tensors for size in tensor.shape if size > _LARGEST_SIZE})
+        used = {size for tensor in rerun.tensors for size in tensor.shape}
         smaller = dict(zip(large, (size for size in range(4, 100) if size not in used), strict=False))
         ways = [(Storing.EVIDENT, smaller), *((storing, {}) for storing in Storing)]
         if any(call.in_tangent_space for call in self._row.calls):  # random values would be off the manifold
@@ -126,12 +126,12 @@ class _EntryWriter:
                 found.append(Expressions(differentiated, storing, sizes, self._in_double).arguments(call))
         return (sample for sample in dict.fromkeys(found) if sum(map(len, sample)) <= _LONGEST_SAMPLE)
 
-    def _behaves(self, sample: Sample, wrong: bool, before: list[Sample]) -> bool:
-        """Tries it at other seeds too, since a scan and the fuzzer will draw other values."""
+    def _behaves(self, sample: Sample, *, wrong: bool, before: list[Sample]) -> bool:
+        """Whether it passes or fails as its call did. Tries several seeds, as a scan and the fuzzer will."""
         try:
             for seed in range(3):
                 (call,) = our_samples(self._info([sample]), "cpu", "float64", seed)
-                if not all(y.isfinite().all() for y in tensors_returned(call.function(*call.args, **call.kwargs))):
+                if not all(y.isfinite().all() for y in tensors_returned(call.run())):
                     return False
         except Exception:
             return False
@@ -165,12 +165,12 @@ class _EntryWriter:
         return OpInfo("op", lambda make: evaluated(listed, make=make, SampleInput=SampleInput), op=op)
 
 
-def _outline(trial: Rerun) -> object:
-    return trial.snapshot.skeleton, trial.chosen, tuple(x.shape for x in trial.tensors)
+def _outline(rerun: Rerun) -> object:
+    return rerun.snapshot.skeleton, rerun.chosen, tuple(x.shape for x in rerun.tensors)
 
 
-def _varied_first(trials: list[Rerun]) -> list[Rerun]:
+def _varied_first(reruns: list[Rerun]) -> list[Rerun]:
     """Puts one call of each rank first, and then one with each set of other arguments."""
-    ranks = {tuple(x.ndim for x in trial.inputs): trial for trial in reversed(trials)}
-    others = {trial.snapshot.skeleton: trial for trial in reversed(trials)}
-    return sorted(trials, key=lambda trial: (trial not in ranks.values(), trial not in others.values()))
+    ranks = {tuple(x.ndim for x in rerun.inputs): rerun for rerun in reversed(reruns)}
+    others = {rerun.snapshot.skeleton: rerun for rerun in reversed(reruns)}
+    return sorted(reruns, key=lambda rerun: (rerun not in ranks.values(), rerun not in others.values()))

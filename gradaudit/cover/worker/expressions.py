@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gradaudit.check.torch_private import MODULE_FIELDS, module_tables
 from gradaudit.common.files import site_packages
 from gradaudit.cover.records import MENTION, mention
 from gradaudit.cover.worker.by_value import is_importable
@@ -25,9 +26,9 @@ from gradaudit.tensors.structure import essential, structures
 from gradaudit.tensors.widths import is_inexact
 from gradaudit.watch.torch_private import OP_TYPES
 
-MOST_STORED = 200  # numbers in one tensor
+_MOST_STORED = 200  # numbers in one tensor
 _DEEPEST = 6
-_MODULES_OWN = vars(nn.Module()).keys() - {"training"}
+_MODULES_OWN = MODULE_FIELDS - {"training"}
 
 
 class Unwritable(Exception):
@@ -50,7 +51,7 @@ class Expressions:
     in_double: bool = True
 
     def arguments(self, call: Call) -> tuple[str, ...]:
-        """Writes those of `SampleInput`."""
+        """Writes the arguments of a `SampleInput` for this call."""
         args, kwargs = list(call.args), dict(call.kwargs)
         if not args:
             args.append(kwargs.pop(next(iter(kwargs))))
@@ -96,18 +97,22 @@ class Expressions:
         if not is_plain(x):
             raise Unwritable
         inexact, live = is_inexact(x), id(x) in self.differentiated
-        options = [f"dtype={x.dtype}"] if x.dtype is not torch.float64 or not self.in_double else []
-        options += ["requires_grad=False"] if inexact and not live else []
+        options = []
+        if x.dtype is not torch.float64 or not self.in_double:
+            options.append(f"dtype={x.dtype}")
+        if inexact and not live:
+            options.append("requires_grad=False")
         shape = [self.sizes.get(size, size) for size in x.shape]
         keeps = self.storing is Storing.ALL or (not live and (self.storing is Storing.CONSTANTS or _is_evident(x)))
         if keeps and x.numel():
-            if x.numel() > MOST_STORED or shape != list(x.shape):
+            if x.numel() > _MOST_STORED or shape != list(x.shape):
                 raise Unwritable
             values = Expressions(set()).of(_rounded(x.tolist()))
             return f"{named(recorded.stored)}({', '.join(['make', values, *options])})"
         layout = [] if x.is_contiguous() else ['layout="noncontiguous"']
         text = f"make({', '.join([*map(str, shape), *_range(x), *layout, *options])})"
-        for structure in essential(structures(x))[:1] if inexact else ():
+        if inexact and (obeyed := essential(structures(x))):
+            structure = obeyed[0]
             dim = f", {structure.dim}" if structure.dim != -1 else ""
             text = f"{named(recorded.shaped)}({text}, {string(structure.pattern)}{dim})"
         return text
@@ -115,7 +120,7 @@ class Expressions:
 
 def _is_evident(x: Tensor) -> bool:
     """Whether random values could not stand in for it, though an op may accept them: offsets, permutations, masks."""
-    if x.is_complex() or x.dtype is torch.bool or x.numel() > MOST_STORED:
+    if x.is_complex() or x.dtype is torch.bool or x.numel() > _MOST_STORED:
         return False
     flat = x.flatten()
     if x.is_floating_point():
@@ -124,11 +129,13 @@ def _is_evident(x: Tensor) -> bool:
 
 
 def _range(x: Tensor) -> list[str]:
-    """Rounds inwards, since the ends may be those of a domain."""
+    """Writes the range of its values. Rounds inwards, since the ends may be those of a domain."""
     values = (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).double()
     values = values[values.isfinite()]
-    if x.dtype is torch.bool or not values.numel():
-        return ["low=0", "high=2"] if x.dtype is torch.bool else []
+    if x.dtype is torch.bool:
+        return ["low=0", "high=2"]
+    if not values.numel():
+        return []
     low, high = values.min().item(), values.max().item()
     if not is_inexact(x):
         return [f"low={low:.0f}", f"high={high + 1:.0f}"]
@@ -156,8 +163,8 @@ def _attributes(value: Any) -> dict[str, Any]:
     found = dict(vars(value))
     if isinstance(value, nn.Module):
         found = {name: item for name, item in found.items() if name not in _MODULES_OWN}
-        for held in ("_parameters", "_buffers", "_modules"):
-            found |= vars(value)[held]
+        for table in module_tables(value):
+            found |= table
     if not all(map(is_name, found)):
         raise Unwritable
     return found

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,14 +22,17 @@ from gradaudit.watch.torch_private import is_traced
 MOST_CALLS = 32  # of one backward
 _MOST_VALUES = 4  # of one trait that count as new
 _MOST_OPTIONS = 8  # of one argument
-_ARGUMENT = "argument "
 _MOST_LARGE = 2
 _MOST_FAILURES = 4
 _ALIKE = 8
 _EXACT_GLANCES, _GLANCES = 256, 65_521
 _SMALL = 4096  # numbers in a call
 
-Trait = tuple[str, Hashable]
+
+class Trait(NamedTuple):
+    name: str
+    value: Hashable
+    most: int = _MOST_VALUES
 
 
 @dataclass
@@ -49,10 +52,8 @@ class _Kept:
         return times > _ALIKE and times % (times // _ALIKE + 1) != 0
 
     def is_new(self, trait: Trait) -> bool:
-        values = self.seen[trait[0]]
-        return (
-            len(values) < (_MOST_OPTIONS if trait[0].startswith(_ARGUMENT) else _MOST_VALUES) and trait[1] not in values
-        )
+        values = self.seen[trait.name]
+        return len(values) < trait.most and trait.value not in values
 
 
 class Recorder:
@@ -78,7 +79,7 @@ class Recorder:
         size = sum(value.numel() for value in arguments.values() if isinstance(value, Tensor))
         traits = list(_options(arguments))
         if size <= _SMALL or kept.large < _MOST_LARGE:  # further large calls must take another path to be worth it
-            traits += [("test", self.test.partition("[")[0]), *_geometry(arguments, size)]
+            traits += [Trait("test", self.test.partition("[")[0]), *_geometry(arguments, size)]
         if not any(map(kept.is_new, traits)):
             return
         file = self._journal.folder / f"{os.getpid()}-{next(self._numbers)}.call"
@@ -88,8 +89,8 @@ class Recorder:
             kept.failures += 1
             self._write(sighting, why_not=storable(f"Its arguments cannot be kept: {error}"))
             return
-        for name, value in filter(kept.is_new, traits):
-            kept.seen[name].add(value)
+        for trait in filter(kept.is_new, traits):
+            kept.seen[trait.name].add(trait.value)
         kept.large += size > _SMALL
         kept.small += size <= _SMALL
         self._write(sighting, file=file.name)
@@ -102,16 +103,19 @@ class Recorder:
 
 def _geometry(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
     tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
-    yield "size", (size > 1) + (size > 16) + (size > _SMALL)
-    yield "shapes", tuple(tuple(tensor.shape) for tensor in tensors if not tensor.is_nested)
-    yield f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(map(_summary, arguments.values()))
+    yield Trait("size", (size > 1) + (size > 16) + (size > _SMALL))
+    yield Trait("shapes", tuple(tuple(tensor.shape) for tensor in tensors if not tensor.is_nested))
+    yield Trait(f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(map(_summary, arguments.values())))
 
 
 def _options(arguments: dict[str, Any]) -> Iterator[Trait]:
     """Describes a call by what a backward may branch on."""
-    yield "differentiated", tuple(requires_grad(value) and torch.is_grad_enabled() for value in arguments.values())
-    yield "flags", tuple(value for value in arguments.values() if isinstance(value, bool))
-    yield from ((_ARGUMENT + name, _summary(value)) for name, value in arguments.items())
+    yield Trait(
+        "differentiated", tuple(requires_grad(value) and torch.is_grad_enabled() for value in arguments.values())
+    )
+    yield Trait("flags", tuple(value for value in arguments.values() if isinstance(value, bool)))
+    for name, value in arguments.items():
+        yield Trait(f"argument {name}", _summary(value), most=_MOST_OPTIONS)
 
 
 def _glance(value: Any, exact: bool) -> Hashable:

@@ -17,19 +17,21 @@ from gradaudit.check.errors import Topic
 from gradaudit.common.records import storable
 from gradaudit.cover.records import CallResult
 from gradaudit.cover.worker import conventions
+from gradaudit.cover.worker.rerun import Rerun, nearby
 from gradaudit.cover.worker.session import WatchedSuite
 from gradaudit.cover.worker.snapshot import Snapshot
-from gradaudit.cover.worker.trial import Rerun, nearby
-from gradaudit.ops.samples import Call
+from gradaudit.ops.samples import Call, Verbatim
 from gradaudit.tensors.structure import Structure, essential, structures
 from gradaudit.tensors.trees import map_leaves
 from gradaudit.watch.taps import Form
 from gradaudit.watch.torch_private import has_cpp_backward, is_from_the_engine
 
+_DATA = torch.Tensor | Number | str | Enum | slice | torch.Size | torch.dtype | torch.device | None
+
 
 class Replayed(NamedTuple):
-    comparison: CallResult
-    trial: Rerun | None = None  # in the dtypes and with the inputs that were checked
+    result: CallResult
+    rerun: Rerun | None = None  # in the dtypes and with the inputs that were checked
     along: dict[int, Structure] = {}  # noqa: RUF012
     has_backward: bool = True
 
@@ -37,8 +39,15 @@ class Replayed(NamedTuple):
 replayed: dict[str, Replayed] = {}  # by file, for the database
 
 
+def warm(_: WatchedSuite) -> None:
+    """Runs a backward with cotangents. The first imports much of torch's Python, which no replay's limit should pay."""
+    with suppress(Exception), torch.enable_grad():  # the suite's imports may have replaced anything
+        x = torch.ones(1, device="cpu", requires_grad=True)
+        torch.autograd.grad(x.sin(), x, x.detach())
+
+
 def replay(suite: WatchedSuite, file: Path) -> tuple[CallResult, tuple[str, ...]] | None:
-    """Also names the inputs that get a gradient. Gives nothing for a compiled op with no backward of its own."""
+    """Judges a call, and names the inputs that get a gradient. None for a compiled op with no backward of its own."""
     suite.taps.listeners.clear()
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(True)
@@ -49,25 +58,19 @@ def replay(suite: WatchedSuite, file: Path) -> tuple[CallResult, tuple[str, ...]
         found = compared(snapshot)
     except Exception as error:
         found = Replayed(CallResult("inconclusive", f"It cannot be replayed: {_gist(error)}"))
-    comparison = structs.replace(found.comparison, call=storable(call), note=storable(found.comparison.note))
+    result = structs.replace(found.result, call=storable(call), note=storable(found.result.note))
     replayed[file.name] = found
-    names = tuple(snapshot.inputs[number] for number in found.trial.chosen) if found.trial else ()
-    return (comparison, names) if found.has_backward else None
+    names = tuple(snapshot.inputs[number] for number in found.rerun.chosen) if found.rerun else ()
+    return (result, names) if found.has_backward else None
 
 
 def _described(call: Call) -> str:
     """Shows other objects by their class, since their own text may be pages long or hold an address."""
 
     def shown(value: object) -> object:
-        is_data = isinstance(value, torch.Tensor | Number | str | Enum | slice | torch.Size | torch.dtype | None)
-        is_data = is_data or isinstance(value, torch.device)
-        return value if is_data else _Bare(f"<{type(value).__name__}>")
+        return value if isinstance(value, _DATA) else Verbatim(f"<{type(value).__name__}>")
 
     return Call(call.function, *map_leaves((call.args, call.kwargs), shown)).describe()
-
-
-class _Bare(str):
-    __repr__ = str.__str__
 
 
 def compared(snapshot: Snapshot) -> Replayed:
@@ -77,28 +80,28 @@ def compared(snapshot: Snapshot) -> Replayed:
     if not given.chosen:
         return Replayed(CallResult("inconclusive", "The call has no floating-point tensor."))
     try:
-        trial = _differentiable(given)
+        rerun = _differentiable(given)
     except Exception as error:
         if snapshot.form is not Form.COMPILED and is_from_the_engine(error):
             return Replayed(CallResult("differs", f"Autograd refuses its result: {_gist(error)}"), given)
         given.run()  # if this raises too, the backward is not to blame
         return Replayed(CallResult("inconclusive", f"The backward raises {_gist(error)}", excused=True))
-    pairs = zip(trial.chosen, trial.returned(trial.cotangents), strict=True)
+    pairs = zip(rerun.chosen, rerun.returned(rerun.cotangents), strict=True)
     chosen = tuple(number for number, found in pairs if number in snapshot.differentiated or found is not None)
-    if not chosen or not trial.outputs:
+    if not chosen or not rerun.outputs:
         return Replayed(CallResult("inconclusive", "The backward gives no input a gradient, and no test asks for one."))
-    return _judge(replace(trial, chosen=chosen))
+    return _judge(replace(rerun, chosen=chosen))
 
 
-def _has_cpp_backward(trial: Rerun) -> bool:
+def _has_cpp_backward(rerun: Rerun) -> bool:
     with suppress(Exception):  # a bare kernel may refuse tensors that require grad
-        inputs, outputs = trial.graph()
+        inputs, outputs = rerun.graph()
         return has_cpp_backward(outputs, inputs)
     return False
 
 
 def _differentiable(given: Rerun) -> Rerun:
-    """Finds the widest trial whose backward runs: in float64, if it allows that."""
+    """Finds the widest rerun whose backward runs: in float64, if it allows that."""
     with suppress(Exception):
         found = _of_most_inputs(given.in_double())
         if all(y.dtype in (torch.float64, torch.complex128) for y in found.outputs):
@@ -106,47 +109,45 @@ def _differentiable(given: Rerun) -> Rerun:
     return _of_most_inputs(given)
 
 
-def _of_most_inputs(trial: Rerun) -> Rerun:
-    """Leaves out those that the test did not differentiate, and for which the op refuses to be."""
+def _of_most_inputs(rerun: Rerun) -> Rerun:
+    """Leaves out the inputs that the test did not differentiate, if the op refuses to be differentiated in them."""
     with suppress(Exception):
-        return _with_gradients(trial)
-    allowed = set(trial.snapshot.differentiated)
-    for number in set(trial.chosen) - allowed:
+        return _with_gradients(rerun)
+    allowed = set(rerun.snapshot.differentiated)
+    for number in set(rerun.chosen) - allowed:
         with suppress(Exception):
-            if _with_gradients(replace(trial, chosen=(number,))).gradients[0].any():
+            if _with_gradients(replace(rerun, chosen=(number,))).gradients[0].any():
                 allowed.add(number)
-    return _with_gradients(replace(trial, chosen=tuple(sorted(allowed)) or trial.chosen))
+    return _with_gradients(replace(rerun, chosen=tuple(sorted(allowed)) or rerun.chosen))
 
 
-def _with_gradients(trial: Rerun) -> Rerun:
+def _with_gradients(rerun: Rerun) -> Rerun:
     """Leaves out the outputs that are marked as having no derivative. Raises if the backward does."""
-    trial = replace(trial, kept=tuple(index for index, y in enumerate(trial.graph()[1]) if y.requires_grad))
-    assert len(trial.gradients) == len(trial.chosen)
-    return trial
+    rerun = replace(rerun, kept=tuple(index for index, y in enumerate(rerun.graph()[1]) if y.requires_grad))
+    assert len(rerun.gradients) == len(rerun.chosen)
+    return rerun
 
 
-def _judge(trial: Rerun) -> Replayed:
-    if trial.check() is None and not any(map(_is_degenerate, trial.inputs)) and all(g.any() for g in trial.gradients):
-        return Replayed(CallResult("agrees"), trial)
-    singles = [replace(trial, chosen=(number,)) for number in trial.chosen]
+def _judge(rerun: Rerun) -> Replayed:
+    if rerun.check() is None and not any(map(_is_degenerate, rerun.inputs)) and all(g.any() for g in rerun.gradients):
+        return Replayed(CallResult("agrees"), rerun)
+    singles = [replace(rerun, chosen=(number,)) for number in rerun.chosen]
     found, along = [], {}
     for single in singles:
-        comparison, structure = _judge_input(single)
-        found.append(structs.replace(comparison, about=single.name))
+        result, structure = _judge_input(single)
+        if result:
+            found.append(structs.replace(result, about=single.name))
         if structure:
             along[single.chosen[0]] = structure
     # A surrogate's other gradients, such as that of a quantiser's scale, follow from it.
     ranks = ("surrogate", "differs", "inconclusive", "agrees")
-    informative = [comparison for comparison in found if comparison.replay != "not_called"]
     nothing = CallResult("inconclusive", "Its derivative is zero at the recorded values, which proves little.")
-    worst = min(
-        informative, key=lambda each: (ranks.index(each.replay), not each.excused, not each.note), default=nothing
-    )
-    if worst.replay == "differs" and (note := _first([conventions.natural_gradient], trial)):
+    worst = min(found, key=lambda each: (ranks.index(each.replay), not each.excused, not each.note), default=nothing)
+    if worst.replay == "differs" and (note := _first([conventions.natural_gradient], rerun)):
         worst = CallResult("inconclusive", note, about=worst.about, in_tangent_space=(worst.about,), excused=True)
-        return Replayed(worst, trial, along)
-    tangents = tuple(name for comparison in found for name in comparison.in_tangent_space)
-    return Replayed(structs.replace(worst, in_tangent_space=tangents), trial, along)
+        return Replayed(worst, rerun, along)
+    tangents = tuple(name for result in found for name in result.in_tangent_space)
+    return Replayed(structs.replace(worst, in_tangent_space=tangents), rerun, along)
 
 
 def _is_degenerate(x: torch.Tensor) -> bool:
@@ -154,68 +155,70 @@ def _is_degenerate(x: torch.Tensor) -> bool:
     return x.layout is torch.strided and bool(((x == 0) | (x == 1)).all())
 
 
-def _judge_input(trial: Rerun) -> tuple[CallResult, Structure | None]:
-    """Compares at the recorded values, and where those show nothing, near them. A zero derivative is `not_called`."""
-    (x,) = trial.inputs
+def _judge_input(rerun: Rerun) -> tuple[CallResult | None, Structure | None]:
+    """Compares at the recorded values, and where those show nothing, near them. None for a derivative of zero."""
+    (x,) = rerun.inputs
     obeyed = essential(structures(x)) if x.layout is torch.strided else []
-    if note := _first([conventions.binary_input], trial):
+    if note := _first([conventions.binary_input], rerun):
         return CallResult("surrogate", note), None
-    found = _compare(trial, obeyed)
+    found = _compare(rerun, obeyed)
     if x.layout is torch.strided and (found is None or (found[0].replay == "agrees" and _is_degenerate(x))):
         near = nearby(x)
         for structure in obeyed[:1]:
             near = structure.along(near)
         with suppress(Exception):
-            found = _compare(trial.at(near), obeyed[:1]) or found
+            found = _compare(rerun.at(near), obeyed[:1]) or found
     if found:
         return found
-    if note := _first(conventions.SURROGATES, trial):
+    if note := _first(conventions.SURROGATES, rerun):
         return CallResult("surrogate", note), None
-    error = trial.check()
-    return CallResult("inconclusive", _gist(error)) if error else CallResult("not_called"), None
+    if error := rerun.check():
+        return CallResult("inconclusive", _gist(error)), None
+    return None, None
 
 
-def _compare(trial: Rerun, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
-    """Gives nothing if the check can tell nothing at this point."""
-    if (error := trial.check()) is None:
-        return (CallResult("agrees"), None) if trial.gradients[0].any() else None
-    if note := _first([conventions.tangent_space], trial):
-        return CallResult("inconclusive", note, in_tangent_space=(trial.name,), excused=True), None
-    if isinstance(error, GradientMismatch) and (note := _first(conventions.SURROGATES, trial)):
+def _compare(rerun: Rerun, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
+    """Judges one input at one point, and names the structure that it kept to. None if the check can tell nothing."""
+    if (error := rerun.check()) is None:
+        return (CallResult("agrees"), None) if rerun.gradients[0].any() else None
+    if note := _first([conventions.tangent_space], rerun):
+        return CallResult("inconclusive", note, in_tangent_space=(rerun.name,), excused=True), None
+    if isinstance(error, GradientMismatch) and (note := _first(conventions.SURROGATES, rerun)):
         return CallResult("surrogate", note), None
     failures = []
     for structure in obeyed:
-        failures.append((kept := replace(trial, along=structure), kept.check()))
+        failures.append((kept := replace(rerun, along=structure), kept.check()))
         if failures[-1][1] is None:
-            note = f"Right as long as {trial.name} stays {structure}."
-            if conventions.may_be_transposed(trial, structure):
+            note = f"Right as long as {rerun.name} stays {structure}."
+            if conventions.may_be_transposed(rerun, structure):
                 note += " That is a convention, or a missing transpose."
                 return CallResult("inconclusive", note, excused=True), structure
             return CallResult("agrees", note), structure
-    if not all(isinstance(each, GradientMismatch) for _, each in failures or [(trial, error)]):
+    if not all(isinstance(each, GradientMismatch) for _, each in failures or [(rerun, error)]):
         return None
-    free, (trial, error) = trial, failures[0] if failures else (trial, error)
+    free, (rerun, error) = rerun, failures[0] if failures else (rerun, error)
     assert isinstance(error, GradientMismatch)
-    in_context = any(cause.topic is Topic.CONTEXT for cause in error.causes)
-    excuses = [*(() if in_context else conventions.EXCUSES_OF_VALUES), *conventions.EXCUSES]
-    for each in dict.fromkeys([trial, free]):  # the input may have its structure by chance
+    excuses = list(conventions.EXCUSES)
+    if not error.is_about(Topic.CONTEXT):
+        excuses[:0] = conventions.EXCUSES_OF_VALUES
+    for each in dict.fromkeys([rerun, free]):  # the input may have its structure by chance
         if note := _first(excuses, each):
             return CallResult("inconclusive", note, excused=True), None
-    return CallResult("differs", _difference(trial, error)), trial.along
+    return CallResult("differs", _difference(rerun, error)), rerun.along
 
 
-def _first(shapes: Iterable[Callable[[Rerun], str]], trial: Rerun) -> str:
+def _first(shapes: Iterable[Callable[[Rerun], str]], rerun: Rerun) -> str:
     for shape in shapes:
         with suppress(Exception):  # it has left the op's domain
-            if note := shape(trial):
+            if note := shape(rerun):
                 return note
     return ""
 
 
-def _difference(trial: Rerun, mismatch: GradientMismatch) -> str:
+def _difference(rerun: Rerun, mismatch: GradientMismatch) -> str:
     if not (witness := mismatch.witness):
         return _gist(mismatch)
-    entry = f"{trial.name}{list(witness.input.index) or ''}"
+    entry = f"{rerun.name}{list(witness.input.index) or ''}"
     return f"For {entry}, the backward gives {witness.analytic:.4g} and finite differences give {witness.numeric:.4g}."
 
 

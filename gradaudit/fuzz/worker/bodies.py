@@ -69,17 +69,20 @@ class Body(NamedTuple):
 
 
 def candidates(
-    fault: Fault, checks: Sequence[str], size: int, for_torch: bool = True, has_reference: bool = False
+    fault: Fault, checks: Sequence[str], size: int, *, for_torch: bool = True, has_reference: bool = False
 ) -> Iterator[Body]:
-    """`for_torch` says whether its checker can judge the example: in a short dtype it fails whatever it is given."""
+    """Lists tests that may show the fault, the most self-contained first.
+
+    `for_torch` says whether its checker can judge the example: in a short dtype it fails whatever it is given.
+    """
     small = for_torch and size <= _FULL_MODE_LIMIT
     if fault.kind == "devices":
         yield Body(_ON_BOTH_DEVICES)
-    elif fault.kind in ("crash", "hang"):
-        yield Body(_BACKWARD, 500 if fault.kind == "crash" else 1)
-        for check in checks if small and fault.kind == "crash" else ():
-            yield Body(_in_torch(check), 5)
-        yield Body("\n".join(_ours(check, ", time_limit=1") for check in checks), 5)
+    elif fault.is_fatal:
+        yield Body(_BACKWARD, repeats=500 if fault.kind == "crash" else 1)
+        if small and fault.kind == "crash":
+            yield from (Body(_in_torch(check), repeats=5) for check in checks)
+        yield Body("\n".join(_ours(check, ", time_limit=1") for check in checks), repeats=5)
     else:
         if (fault.kind, fault.check) == ("error", "grad"):
             yield Body(_BACKWARD)

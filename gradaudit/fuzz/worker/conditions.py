@@ -12,7 +12,6 @@ from gradaudit.ops.dtypes import LOW_DTYPES
 from gradaudit.ops.samples import Call
 from gradaudit.strategies.options import changed, dims_of, flags_of, options_of
 from gradaudit.tensors.strides import copy_with_strides, is_plain
-from gradaudit.tensors.trees import map_tensors, tensors_in
 from gradaudit.tensors.widths import in_double, is_inexact
 
 _LONG, _CUT_TO = 8, 4
@@ -59,16 +58,18 @@ def _other_options(call: Call) -> Iterator[Cure]:
     names = options_of(call)
     for place, flag in flags_of(call).items():
         yield f"{names[place][0]}={flag}", changed(call, {place: not flag})
-    shape = max((tensor.shape for tensor in tensors_in(call[1:])), key=len, default=torch.Size())
+    shape = max((tensor.shape for tensor in call.tensors), key=len, default=torch.Size())
     rank = len(shape)
-    for place, dim in dims_of(call).items() if rank > 1 else ():
+    if rank < 2:
+        return
+    for place, dim in dims_of(call).items():
         where = {0: "the first", rank - 1: "the last"}.get(dim % rank, "a middle one")
         for other in (other for other in (-1, 0, 1) if other % rank != dim % rank and shape[other] > 1):
             yield f"{names[place][0]} is {where}", changed(call, {place: other})
 
 
 def _plainer_tensors(call: Call) -> Iterator[Cure]:
-    tensors = [tensor for tensor in tensors_in(call[1:]) if is_plain(tensor)]
+    tensors = [tensor for tensor in call.tensors if is_plain(tensor)]
     inexact = [tensor for tensor in tensors if is_inexact(tensor)]
     sizes = [size for tensor in tensors for size in tensor.shape]
     if any(tensor.is_conj() or not tensor.is_contiguous() for tensor in tensors):
@@ -77,7 +78,7 @@ def _plainer_tensors(call: Call) -> Iterator[Cure]:
         yield "a value is zero", _with_tensors(call, _without_zeros, live_only=True)
     if not all(tensor.requires_grad for tensor in inexact):
         thawed = {id(tensor): tensor.detach().requires_grad_() for tensor in inexact}
-        yield "an input needs no gradient", Call(call.function, *map_tensors(call[1:], lambda x: thawed.get(id(x), x)))
+        yield "an input needs no gradient", call.mapped(lambda x: thawed.get(id(x), x))
     if any(tensor.requires_grad and tensor.numel() and tensor.abs().max() > _LONG for tensor in inexact):
         yield "values are large", _with_tensors(call, lambda x: x / x.abs().max().clamp(min=1), live_only=True)
     if any(size > _LONG for size in sizes):
@@ -92,7 +93,7 @@ def _with_tensors(call: Call, change: Callable[[Tensor], Tensor], *, live_only: 
             return x
         return change(x.detach()).requires_grad_(x.requires_grad)
 
-    return Call(call.function, *map_tensors(call[1:], changed_tensor))
+    return call.mapped(changed_tensor)
 
 
 def _without_zeros(x: Tensor) -> Tensor:

@@ -5,9 +5,8 @@ import os
 import re
 import runpy
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,14 +18,13 @@ from torch.autograd.gradcheck import GradcheckError
 from gradaudit.common.records import storable
 from gradaudit.fuzz.records import Example, Fault, Judgement
 from gradaudit.fuzz.worker import conditions, draw, oracle, reproduction
-from gradaudit.fuzz.worker.subject import Subject, subject
+from gradaudit.fuzz.worker.subject import Subject, on_device, subject
 from gradaudit.ops.checks import NESTINGS
 from gradaudit.ops.dtypes import DEVICES, LOW_DTYPES, double_of
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import would_assert_on_gpu
 from gradaudit.targets.database.base import Database
 from gradaudit.targets.records import TargetSpec
-from gradaudit.tensors.trees import map_tensors
 from gradaudit.workers.process import SCRATCH
 from gradaudit.workers.serving import heartbeat, pulse
 
@@ -65,8 +63,8 @@ def judge(database: Database, example: Example, device: str, only: str, time_lim
     if device == "cuda":
         _require_working_gpu()
         if diagnosis.status == "passed" and op.caller.agrees_across_devices and example.dtype not in LOW_DTYPES:
-            reference = op.restricted(_beating(op.call(example, "cpu")))
-            diagnosis = oracle.compare(call, reference, checks, time_limit)
+            on_cpu = op.restricted(_beating(op.call(example, "cpu")))
+            diagnosis = oracle.compare(call, on_cpu, checks, time_limit)
     status, message = diagnosis.status, storable(diagnosis.message)
     if status == "passed" or status == "rejected" or status == "inconclusive":
         return Judgement(status, message)
@@ -78,17 +76,18 @@ def with_reason(database: Database, fault: Fault, example: Example) -> Fault:
     """Calls it known if a marker covers its check. Where samples show what that expects, it must be like theirs."""
     op, dtype = subject(database, fault.op), double_of(example.dtype)
     reason, skipped = op.known(fault, dtype)
-    if reason and not skipped and (expected := _signatures_of_samples(op, fault.check, fault.device, dtype)):
-        reason = reason if any(conditions.may_be_one(fault.signature, each) for each in expected) else ""
+    if reason and not skipped:
+        expected = _signatures_of_samples(op, fault.check, fault.device, dtype)
+        if expected and not any(conditions.may_be_one(fault.signature, each) for each in expected):
+            reason = ""
     return replace(fault, known=reason)
 
 
 @cache
 def _signatures_of_samples(op: Subject, check: str, device: str, dtype: str) -> set[str]:
     found = set()
-    for sample in op.samples(dtype)[:_MOST_SAMPLES] if check else ():
-        args, kwargs = map_tensors(sample[1:], lambda t: t.detach().to(device).requires_grad_(t.requires_grad))
-        call = op.restricted(_beating(Call(sample.function, args, kwargs)))
+    for sample in op.samples(dtype)[:_MOST_SAMPLES]:
+        call = op.restricted(_beating(sample.mapped(partial(on_device, device))))
         diagnosis = oracle.diagnose(call, [check], _SAMPLE_SECONDS, op.reference)
         if diagnosis.status in ("mismatch", "error"):
             found.add(_signature(op, call, diagnosis, dtype, _SAMPLE_SECONDS))
@@ -147,12 +146,11 @@ def _words(message: str) -> str:
 
 def _beating(call: Call) -> Call:
     """Tells the parent that calls still return, so that only a single one that does not counts as a hang."""
-    function: Callable[..., Any] = call.function
 
-    @wraps(function)
+    @wraps(call.function)
     def beating(*args: Any, **kwargs: Any) -> Any:
         pulse()
-        return function(*args, **kwargs)
+        return call.function(*args, **kwargs)
 
     return call._replace(function=beating)
 

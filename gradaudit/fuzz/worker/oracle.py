@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -16,7 +17,6 @@ from gradaudit.ops.checks import NESTINGS, PLAIN_CHECKS
 from gradaudit.ops.samples import Call
 from gradaudit.ops.torch_errors import lacks_derivative
 from gradaudit.tensors.strides import is_plain
-from gradaudit.tensors.trees import map_tensors, tensors_in
 from gradaudit.tensors.widths import in_double
 
 # At a very steep point only full mode's work gives a verdict. The time is better spent on a hundred other examples.
@@ -74,7 +74,7 @@ def worthwhile(call: Call, checks: Sequence[str]) -> list[str]:
 
 
 def _inputs(call: Call) -> list[torch.Tensor]:
-    return [tensor for tensor in tensors_in(call[1:]) if tensor.requires_grad]
+    return [tensor for tensor in call.tensors if tensor.requires_grad]
 
 
 def _is_small(call: Call) -> bool:
@@ -93,27 +93,25 @@ def refusal(call: Call) -> Exception | None:
 def exercise(call: Call, checks: Sequence[str]) -> None:
     """Takes each derivative once, for its effect on the process."""
     for check in checks:
-        try:
+        with suppress(Exception):
             Products(*call).of(NESTINGS[check])
-        except Exception:
-            continue
 
 
-def compare(call: Call, reference: Call, checks: Sequence[str], time_limit: float | None = None) -> Diagnosis:
-    """Tells, for a call that has passed, whether its outputs and first derivatives are those of the reference."""
+def compare(call: Call, on_cpu: Call, checks: Sequence[str], time_limit: float | None = None) -> Diagnosis:
+    """Tells, for a call that has passed, whether its outputs and first derivatives are those on the CPU."""
     try:
         before = torch.get_rng_state()
-        ours, theirs = Products(*call), Products(*reference)
+        ours, theirs = Products(*call), Products(*on_cpu)
         if not torch.equal(before, torch.get_rng_state()):  # each device has a generator of its own
             return Diagnosis("passed")
         wanted = {"": ()} | {check: NESTINGS[check] for check in checks if len(NESTINGS[check]) == 1}
         pairs = {check: (ours.of(modes), theirs.of(modes)) for check, modes in wanted.items()}
-    except Exception:  # what the reference refuses cannot be compared
+    except Exception:  # what the CPU refuses cannot be compared
         return Diagnosis("passed")
     for check, (found, expected) in pairs.items():
         for a, b in zip(found, expected, strict=False):
             if difference := _difference(a.detach().cpu(), b.detach().cpu()):
-                if diagnose(reference, checks, time_limit).status != "passed":
+                if diagnose(on_cpu, checks, time_limit).status != "passed":
                     return Diagnosis("inconclusive", "The devices differ, but the CPU's result cannot be vouched for.")
                 return Diagnosis("devices", f"CUDA and the CPU differ in {check or 'the output'}: {difference}.", check)
     return Diagnosis("passed")
@@ -152,7 +150,8 @@ def _check_all(
             doubts[names[modes]] = doubt
         except Exception as error:
             stopped.append(error)
-        unsettled.update(modes if len(modes) == 1 else ())
+        if len(modes) == 1:
+            unsettled.update(modes)
     return doubts, stopped
 
 
@@ -168,7 +167,7 @@ def _is_smooth(call: Call, modes: tuple[Mode, ...]) -> bool:
             wide = in_double(x.detach())
             return (wide + step * draws.like(wide.cpu()).to(x.device)).requires_grad_()
 
-        found = Products(call.function, *map_tensors(call[1:], moved)).of(modes)
+        found = Products(*call.mapped(moved)).of(modes)
         return torch.cat([y.detach().flatten() for y in found])
 
     try:

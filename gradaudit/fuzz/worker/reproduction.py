@@ -48,15 +48,15 @@ class Writer:
             text = values.source(value, self._name)
             listed.append(f"{name}={text}" if is_name(name) else f"**{{{string(name)}: {text}}}")
         self._arguments = ", ".join(listed)
-        fatal = fault.kind in ("crash", "hang")
-        self._kept = None if fatal else op.kept_outputs(op.call(example, fault.device))
+        self._kept = None if fault.is_fatal else op.kept_outputs(op.call(example, fault.device))
 
     def candidates(self) -> Iterator[bodies.Body]:
         """Lists ways to show the fault, the most self-contained first."""
         inputs = list(_inputs([*self._example.args, *dict(self._example.kwargs).values()]))
         size = sum(len(tensor.data) for tensor in inputs) // 8
-        for_torch = not (self._op.reference or any(tensor.dtype in LOW_DTYPES for tensor in inputs))
-        return bodies.candidates(self._fault, self._op.checks, size, for_torch, bool(self._op.reference))
+        referred = bool(self._op.reference)
+        for_torch = not (referred or any(tensor.dtype in LOW_DTYPES for tensor in inputs))
+        return bodies.candidates(self._fault, self._op.checks, size, for_torch=for_torch, has_reference=referred)
 
     def source(self, body: bodies.Body, folder: Path, message: str = "") -> str:
         """Writes a file that stands in `folder`. A mismatch's message goes in it, for the wrong entry."""

@@ -19,7 +19,7 @@ from gradaudit.ops.samples import CI_SEED, Call, SampleInput
 from gradaudit.source.reasons import About
 from gradaudit.strategies.variations import MOST_ELEMENTS, arguments, variations
 from gradaudit.targets.database.base import Database, new_case
-from gradaudit.tensors.trees import map_tensors, tensors_in
+from gradaudit.tensors.trees import map_tensors
 
 _SHORT_DTYPES = (*[""] * 6, "float32", "bfloat16")  # most examples stay in double precision
 
@@ -38,7 +38,7 @@ class Subject:
         return tuple(check for check in NESTINGS if check in claimed or set(claimed) == set(PLAIN_CHECKS))
 
     def checks_for(self, example: Example) -> tuple[str, ...]:
-        """A short dtype has only its first derivatives checked: higher ones are the same formulas, and drown in it."""
+        """Lists its checks. A short dtype gets only first derivatives: higher ones are the same formulas, and drown."""
         return tuple(check for check in self.checks if example.dtype not in LOW_DTYPES or len(NESTINGS[check]) == 1)
 
     def dtypes(self, device: str) -> list[str]:
@@ -63,7 +63,7 @@ class Subject:
         def borrow(place: int | str) -> Any:
             assert sample is not None
             found = sample.args[place] if isinstance(place, int) else sample.kwargs[place]
-            return map_tensors(found, lambda t: t.detach().to(device).requires_grad_(t.requires_grad))
+            return map_tensors(found, partial(on_device, device))
 
         sample = None if example.sample is None else self.samples(double_of(example.dtype))[example.sample]
         function = sample.function if sample else self.caller.function
@@ -73,8 +73,7 @@ class Subject:
     def kept_outputs(self, call: Call) -> list[int] | None:
         """Finds which of several outputs have a derivative, unless all have."""
         with suppress(Exception):  # the oracle meets it again
-            args, kwargs = map_tensors((call.args, call.kwargs), torch.clone)
-            outputs = call.function(*args, **kwargs)
+            outputs = call.mapped(torch.clone).run()
             if isinstance(outputs, tuple | list):
                 inexact = (
                     i for i, y in enumerate(outputs) if y is not None and (y.is_floating_point() or y.is_complex())
@@ -103,9 +102,8 @@ class Subject:
             if modes is None or check == fault.check or NESTINGS[check] in (modes[:1], modes[1:]):
                 for marker, about in self.database.on(new_case(self.name, check, fault.device, dtype, "full")):
                     if (marker.action == "skip" or (modes and marker.action == "xfail")) and about is not About.TIME:
-                        return marker.text or self.database.reason(
-                            marker
-                        ) or "expected to fail", marker.action == "skip"
+                        reason = marker.text or self.database.reason(marker) or "expected to fail"
+                        return reason, marker.action == "skip"
         return "", False
 
     def _samples(self, dtype: str) -> list[Call]:
@@ -146,11 +144,15 @@ def subject(database: Database, name: str) -> Subject:
     return Subject(database, name)
 
 
+def on_device(device: str, tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+
+
 def _usable(samples: list[Call]) -> list[int]:
     """Picks the samples with something to differentiate, smallest first; large ones only if there are no others."""
     sizes = {}
     for index, sample in enumerate(samples):
-        found = tensors_in((sample.args, sample.kwargs))
+        found = sample.tensors
         if any(tensor.requires_grad for tensor in found):
             sizes[index] = sum(tensor.numel() for tensor in found)
     ordered = sorted(sizes, key=sizes.__getitem__)
