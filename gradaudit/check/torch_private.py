@@ -95,16 +95,19 @@ def edge_of(tensor: Tensor) -> tuple[Any, int]:
     return node.next_functions[0][0], 0
 
 
-def graph_edges(outputs: Iterable[Tensor]) -> set[tuple[Any, int]]:
-    """Lists each node of the autograd graph behind the outputs, with the number of the result that is used."""
+def graph_edges(outputs: Iterable[Tensor]) -> list[tuple[Any, int]]:
+    """Lists each node of the autograd graph behind the outputs, with the number of the result that is used.
+
+    The order depends on the graph alone, and not on addresses, so that a check repeats.
+    """
     pending = [edge_of(output) for output in outputs if output.requires_grad]
-    edges: set[tuple[Any, int]] = set()
+    edges: dict[tuple[Any, int], None] = {}
     while pending:
         edge = pending.pop()
         if edge[0] is not None and edge not in edges:
-            edges.add(edge)
+            edges[edge] = None
             pending += edge[0].next_functions
-    return edges
+    return list(edges)
 
 
 def graph_nodes(outputs: Iterable[Tensor]) -> Iterator[Any]:

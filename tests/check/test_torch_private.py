@@ -1,5 +1,7 @@
 """When one of these fails, torch has changed a private name: mend gradaudit/check/torch_private.py."""
 
+from itertools import accumulate
+
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -43,6 +45,11 @@ def test_graph_edges_reach_used_tensors_only():
     used, unused = x.unbind()
     edges = torch_private.graph_edges([used.sin()])
     assert [torch_private.edge_of(tensor) in edges for tensor in (x, used, unused)] == [True, True, False]
+
+
+def test_graph_edges_come_in_the_graphs_order():
+    chain = list(accumulate(range(20), lambda y, _: y.sin(), initial=rnd(2)))
+    assert torch_private.graph_edges(chain[-1:]) == [torch_private.edge_of(y) for y in reversed(chain)]
 
 
 def test_once_differentiable_leaves_a_node_that_raises():

@@ -25,8 +25,9 @@ def suspect_rows(problem: Problem) -> Iterator[int]:
     if problem.point.passes.style is not Style.KEPT:
         return
     outputs = [output for output in problem.point.outputs if output.requires_grad]
-    inner = graph_edges(outputs) - set(map(edge_of, outputs))
-    custom = sorted((edge for edge in inner if not is_native(edge[0])), key=lambda edge: (edge[0].name(), edge[1]))
+    last = set(map(edge_of, outputs))
+    custom = [edge for edge in graph_edges(outputs) if edge not in last and not is_native(edge[0])]
+    custom.sort(key=lambda edge: (edge[0].name(), edge[1]))
     kinds = {(node.name(), number): GradientEdge(node, number) for node, number in custom}
     for edge in list(kinds.values())[:_MOST_KERNELS]:
         with problem.point.passes.around():

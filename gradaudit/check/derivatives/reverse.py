@@ -12,7 +12,7 @@ from gradaudit.check.differences.draws import HEAVIEST, LIGHT, LIGHTEST
 from gradaudit.check.differences.layout import halve, largest, only, span_of
 from gradaudit.check.differences.problem import Problem
 
-_BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
+BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
 _TILE = 2**18
 _RARE = HEAVIEST - (HEAVIEST - LIGHTEST) / 16  # one light weight in 32 is above this
 
@@ -114,7 +114,7 @@ class Reverse(Analytic):
         return torch.stack([self.line(row)[wanted] for row in rows.tolist()], 1)
 
     def tile(self, columns: int, rows: int) -> tuple[int, int]:
-        width = min(columns, max(2, _BLOCK // rows))
+        width = min(columns, max(2, BLOCK // rows))
         return width, max(2, _TILE // width)
 
     def cost(self, columns: int, rows: int) -> int:

@@ -30,7 +30,7 @@ class Stencil(NamedTuple):
 
 
 @cache
-def _quick() -> Stencil:
+def quick() -> Stencil:
     """Gives the central difference. The third difference measures both its truncation and its noise."""
     third = torch.tensor([-1, -3, 1], dtype=torch.float64) / 6
     return Stencil((-1, 1, 2), torch.tensor([-0.5, 0.5, 0], dtype=torch.float64), third, third[None])
@@ -76,7 +76,7 @@ class Secant:
     """Measures `change`, which is what `shift` does to the outputs, to first order."""
 
     def __init__(self, problem: Problem, step: Tensor, span: range, stencil: Stencil | None = None) -> None:
-        columns, position, stencil = problem.columns, problem.position, stencil or _quick()
+        columns, position, stencil = problem.columns, problem.position, stencil or quick()
         if domain.refusal_is_fatal(columns.device):
             room = domain.safe_steps(position, columns, _CLEAR_OF).to(position.device) * 0.9
             step = step.clamp(-room, room)
