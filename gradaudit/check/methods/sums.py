@@ -41,7 +41,7 @@ class _Move(NamedTuple):
     is_tail: bool
 
 
-class _Attempt(NamedTuple):
+class _LineReading(NamedTuple):
     """What one line shows. `reading` is the worst, and `cotangent` gave it."""
 
     stride: float
@@ -127,7 +127,7 @@ class Sums:
         self._doubts.append(f"{self._problem.columns.names[move.input]} {how}")
         return best
 
-    def _all_attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[tuple[_Move, _Attempt]]:
+    def _all_attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[tuple[_Move, _LineReading]]:
         """Tries the input's own steps, and for a small one those of size 1: it may be added to such, as a bias is."""
         yield from ((move, attempt) for attempt in self._attempts(move, first, given))
         if (size := self._problem.sizes[move.input]) < 0.5 and not move.is_tail:
@@ -136,14 +136,14 @@ class Sums:
             given = [*given, *self._by_output([first.echo])]
             yield from ((move, attempt) for attempt in self._attempts(move, first, given))
 
-    def _attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[_Attempt]:
+    def _attempts(self, move: _Move, first: Secant, given: list[Tensor]) -> Iterator[_LineReading]:
         """Goes to finer steps for as long as they do better, and then with many points to wider ones."""
 
-        def attempt(stride: float, many: bool = False) -> _Attempt:
+        def attempt(stride: float, many: bool = False) -> _LineReading:
             line = self._line(self._analytic, move, stride, many)
             return self._read(stride, line, [*given, *self._by_output([line.echo])], many=many)
 
-        def is_better(new: _Attempt, old: _Attempt) -> bool:
+        def is_better(new: _LineReading, old: _LineReading) -> bool:
             return new.resolution < old.resolution or old.reading.excess > 1 or not old.line.is_finite
 
         best = self._read(self._stride, first, given, many=False)
@@ -162,11 +162,11 @@ class Sums:
                 break
             best, stride = min(best, wider, key=lambda each: each.resolution), stride * self._ratio
 
-    def _read(self, stride: float, line: Secant, cotangents: list[Tensor], *, many: bool) -> _Attempt:
+    def _read(self, stride: float, line: Secant, cotangents: list[Tensor], *, many: bool) -> _LineReading:
         readings = [along(line, self._analytic, cotangent, self._slack) for cotangent in cotangents]
         worst = max(range(len(readings)), key=lambda number: readings[number].excess)
         sharpest = min(readings, key=lambda each: each.resolution)
-        return _Attempt(stride, many, line, cotangents[worst], readings[worst], sharpest)
+        return _LineReading(stride, many, line, cotangents[worst], readings[worst], sharpest)
 
     def _line(self, analytic: Analytic, move: _Move, stride: float, many: bool = False) -> Secant:
         problem = analytic.problem
@@ -182,7 +182,7 @@ class Sums:
         total = rows.rounded(total.nan_to_num_(0, 0, 0))
         return [restrict(total, span) for span in ([rows.whole] if together else rows.spans) if part(total, span).any()]
 
-    def _is_steady(self, move: _Move, suspect: _Attempt) -> bool:
+    def _is_steady(self, move: _Move, suspect: _LineReading) -> bool:
         """Whether the gap stays at finer steps, or at a wider one if they are lost in noise. Truncation's does not."""
         gap, seen = suspect.reading.gap, False
         if not math.isfinite(gap) or suspect.line.is_ragged(suspect.cotangent):
@@ -198,7 +198,7 @@ class Sums:
                 seen = True
         return seen
 
-    def _fails_nearby(self, move: _Move, suspect: _Attempt) -> bool:
+    def _fails_nearby(self, move: _Move, suspect: _LineReading) -> bool:
         """Whether the gap is much the same at points that have left any kink or tie, on both of its sides."""
         problem, gap = self._problem, suspect.reading.gap
         first, second = (problem.random_direction() for _ in range(2))
@@ -218,7 +218,7 @@ class Sums:
         step = rms(part(line.shift, self._problem.columns.spans[move.input]))
         return largest(line.noise).item() <= max(self._problem.options.atol, self._problem.precision.atol) * step
 
-    def _mismatch(self, move: _Move, suspect: _Attempt) -> GradientMismatch:
+    def _mismatch(self, move: _Move, suspect: _LineReading) -> GradientMismatch:
         name, found = self._problem.columns.names[move.input], suspect.reading
         moved = "its last elements" if move.is_tail else "all its elements"
         error = self._problem.options.mismatch(
