@@ -1,5 +1,7 @@
 """When one of these fails, torch has changed a private name: mend gradaudit/check/torch_private.py."""
 
+from itertools import accumulate
+
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -45,6 +47,11 @@ def test_graph_edges_reach_used_tensors_only():
     assert [torch_private.edge_of(tensor) in edges for tensor in (x, used, unused)] == [True, True, False]
 
 
+def test_graph_edges_come_in_the_graphs_order():
+    chain = list(accumulate(range(20), lambda y, _: y.sin(), initial=rnd(2)))
+    assert torch_private.graph_edges(chain[-1:]) == [torch_private.edge_of(y) for y in reversed(chain)]
+
+
 def test_once_differentiable_leaves_a_node_that_raises():
     gradient = torch.autograd.function.once_differentiable(lambda ctx, g: g * 2)(None, rnd(2))
     with pytest.raises(RuntimeError, match="once_differentiable"):
@@ -68,8 +75,8 @@ def test_mode_sees_the_python_code_of_a_backward():
 def test_fast_mode_gives_its_verdict_without_the_full_jacobian(forward):
     options = {"eps": 1e-6, "atol": 1e-5, "rtol": 1e-3, "nondet_tol": 0.0, "masked": False}
     wrong = Counted(spoil(lambda g: -100 * g))
-    assert torch_private.fast_mode_passes(torch.sin, (rnd(50),), forward, **options)
-    assert not torch_private.fast_mode_passes(wrong, (rnd(50),), forward, **options)
+    assert torch_private.fast_mode_passes(torch.sin, (rnd(50),), forward=forward, **options)
+    assert not torch_private.fast_mode_passes(wrong, (rnd(50),), forward=forward, **options)
     assert wrong.calls < 10
 
 
@@ -111,6 +118,18 @@ def test_module_keeps_its_tensors_in_tables():
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
     parameters, buffers, _ = torch_private.module_tables(torch_private.module_tables(module)[2]["0"])
     assert parameters["weight"] is module[0].weight and buffers["running_mean"] is module[0].running_mean
+
+
+def test_compiled_module_keeps_its_names_but_for_a_prefix():
+    ((name, _),) = torch.compile(torch.nn.Linear(1, 1, bias=False), backend="eager").named_parameters(prefix="self")
+    assert torch_private.uncompiled_name(name) == "self.weight"
+
+
+def test_change_of_a_saved_tensor_is_told_from_other_errors():
+    with pytest.raises(RuntimeError) as caught:
+        rnd(1).exp().add_(1).backward()
+    assert torch_private.is_about_in_place_change(caught.value)
+    assert not torch_private.is_about_in_place_change(RuntimeError("not implemented"))
 
 
 def test_format_of_float32_products_follows_the_setting():

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
 from gradaudit.check.derivatives import handwritten
-from gradaudit.check.differences.layout import Layout, descend, largest, only
+from gradaudit.check.differences.layout import Layout, halve, largest, only
 from gradaudit.check.differences.passes import Style
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.torch_private import backward, edge_of, graph_edges, is_native
@@ -25,8 +25,9 @@ def suspect_rows(problem: Problem) -> Iterator[int]:
     if problem.point.passes.style is not Style.KEPT:
         return
     outputs = [output for output in problem.point.outputs if output.requires_grad]
-    inner = graph_edges(outputs) - set(map(edge_of, outputs))
-    custom = sorted((edge for edge in inner if not is_native(edge[0])), key=lambda edge: (edge[0].name(), edge[1]))
+    last = set(map(edge_of, outputs))
+    custom = [edge for edge in graph_edges(outputs) if edge not in last and not is_native(edge[0])]
+    custom.sort(key=lambda edge: (edge[0].name(), edge[1]))
     kinds = {(node.name(), number): GradientEdge(node, number) for node, number in custom}
     for edge in list(kinds.values())[:_MOST_KERNELS]:
         with problem.point.passes.around():
@@ -35,8 +36,7 @@ def suspect_rows(problem: Problem) -> Iterator[int]:
 
 
 def _suspects_of(problem: Problem, edge: GradientEdge) -> Iterator[int]:
-    point, rows = problem.point, problem.rows
-    live = [index for index, output in enumerate(point.outputs) if output.requires_grad]
+    point, rows, live = problem.point, problem.rows, problem.point.live
 
     def arriving(weights: Tensor) -> Tensor | None:
         problem.count_call()
@@ -59,7 +59,7 @@ def _suspects_of(problem: Problem, edge: GradientEdge) -> Iterator[int]:
         def reaches(some: Tensor, place: int = place) -> Tensor:
             return layout.flatten([arriving(only(weights, some))])[place].abs()
 
-        yield descend(rows.indices(rows.whole), reaches)
+        yield halve(rows.indices(), reaches)
 
 
 def _not_additive(
