@@ -15,7 +15,8 @@ from gradaudit.cover.records import Entry, Results, Tests
 from gradaudit.cover.replays import Replayer, Settled, by_backward, names_of
 from gradaudit.cover.suite import WatchedLoading, run_suite
 from gradaudit.render import terminal
-from gradaudit.source.backwards import Backward, Backwards, project_root
+from gradaudit.source.backwards import Backward, Backwards
+from gradaudit.source.layout import project_root
 from gradaudit.targets.records import TargetSpec
 from gradaudit.workers.machines import environments, local_slots
 from gradaudit.workers.pool import Pool, Recipe

@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from gradaudit.common.files import site_packages
-from gradaudit.source.layout import project_root as project_root
 from gradaudit.source.layout import python_files
 from gradaudit.source.parsed import Function, Source, dotted, keyword, last_name
 from gradaudit.source.resolve import name_of

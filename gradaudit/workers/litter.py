@@ -65,8 +65,9 @@ class Litter:
                     if stat.S_ISDIR(stamp.mode) and path.rpartition("/")[2] not in _NOT_THE_PROJECTS:
                         folders.append(path)
         signed = {path: stamp for path, stamp in self._before.items() if is_signed(stamp.mode)}
-        self._signature_is_ours = all(stamp.modified >= began for stamp in signed.values())
-        self.made_by_loading = set(signed) if self._signature_is_ours and (scratch / IMPORTS).exists() else set()
+        could_be_ours = (scratch / IMPORTS).exists() and all(stamp.modified >= began for stamp in signed.values())
+        self._signature_is_ours = not signed or could_be_ours
+        self.made_by_loading = set(signed) if could_be_ours else set()
         (scratch / _SAVED).write_bytes(pickle.dumps(self))
 
     def find(self) -> Findings:

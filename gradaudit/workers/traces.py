@@ -70,6 +70,8 @@ class _Journal:
             self._write(MADE, path)
         elif path not in self._made and path.is_file():
             self._write(TOUCHED, path)
+            if not (event == "open" and arguments[2] & os.O_APPEND):
+                self._keep_original(path)
 
     def _rename(self, source: Path, target: Path) -> None:
         if source in self._made and (target in self._made or not os.path.lexists(target)):
@@ -78,16 +80,15 @@ class _Journal:
         elif source in self._made or not is_signed(source.lstat().st_mode):
             self._made.discard(target)
             self._write(TOUCHED, target)
+            self._keep_original(target)
             if source not in self._made:
                 self._write(TOUCHED, source)
+                self._keep_original(source)
 
     def _write(self, what: bytes, path: Path) -> None:
         if what == MADE:
             self._made.add(path)
         os.write(self._descriptor, what + bytes(path) + b"\0")
-        if what == TOUCHED:
-            with suppress(OSError):
-                self._keep_original(path)
 
     def _keep_original(self, path: Path) -> None:
         """A test that means to put a file back cannot, if it is killed first."""
@@ -95,8 +96,9 @@ class _Journal:
         if path.is_file() and path.stat().st_size <= _LARGEST_ORIGINAL and not copy.exists():
             self._is_copying = True
             try:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, copy)
+                with suppress(OSError):
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(path, copy)
             finally:
                 self._is_copying = False
 

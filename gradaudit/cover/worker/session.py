@@ -1,11 +1,6 @@
 """A pytest session that collects a suite with its backwards watched, and then stays open to run it."""
 
-import os
-import sys
-import tempfile
-from collections.abc import Callable, Generator
-from contextlib import redirect_stderr
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 import pytest
@@ -17,36 +12,22 @@ from gradaudit.cover.journal import CheckRan, Defined, Ended, EventLog, Started
 from gradaudit.cover.worker.also import tap_also
 from gradaudit.cover.worker.recorder import Recorder
 from gradaudit.targets.imports import enter_project
-from gradaudit.targets.suite.discovery import adopt_test_files
+from gradaudit.targets.suite.starting import start_pytest
 from gradaudit.watch.coverage import Coverage
 from gradaudit.watch.reach import Reached
-from gradaudit.workers.process import SCRATCH
 from gradaudit.workers.serving import heartbeat
 from gradaudit.workers.traces import tracing
 
 if TYPE_CHECKING:
     from gradaudit.cover.suite import WatchedLoading
 
-_IN_THIS_PROCESS = {"xdist": "-n0", "pytest_cov": "--no-cov"}
-
 
 def open_suite(serve: Callable[["WatchedSuite"], NoReturn], loading: "WatchedLoading") -> NoReturn:
-    spec = loading.spec
-    enter_project(spec.cwd, {})
-    sys.path.append(spec.cwd)
+    enter_project(loading.spec.cwd, {})
     suite = WatchedSuite(serve, loading)
-    scratch = os.environ["PYTEST_DEBUG_TEMPROOT"] = tempfile.mkdtemp(dir=os.environ[SCRATCH])
-    options = ["--maxfail=0", "--tb=no", "-o", f"cache_dir={scratch}/cache"]
-    options += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
-    errors = Path(scratch, "errors")
-    with tracing(loading.traces), errors.open("w") as file, redirect_stderr(file):
-        pytest.main([*spec.names, *spec.pytest_args, *options], plugins=[suite])
-    if suite.refusal:
-        raise suite.refusal
-    lines = [line.removeprefix("E  ").strip() for line in errors.read_text(errors="replace").splitlines()]
-    lines = [*filter(None, lines), *suite.errors]
-    why = [line for line in lines if "error:" in line] or lines[:1] + lines[1:][-1:] or ["it ran no collection"]
-    raise InputError(f"pytest could not start on {spec.label}: {' '.join(why)}")
+    with tracing(loading.traces):
+        error = start_pytest(loading.spec, suite)
+    raise suite.refusal or error
 
 
 class WatchedSuite:
@@ -66,16 +47,6 @@ class WatchedSuite:
     def _note(self, reached: Reached) -> None:
         self.journal.write(CheckRan(reached.backward, reached.nestings, reached.inputs, self.recorder.test))
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Generator[None]:
-        args += (option for name, option in _IN_THIS_PROCESS.items() if early_config.pluginmanager.has_plugin(name))
-        yield
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.option.basetemp = None  # which pytest would empty
-        adopt_test_files(config, self.loading.spec.names)
-
     def pytest_collection_finish(self) -> None:
         """Taps what the user has named, now that the tests' own import path is in force."""
         try:
@@ -84,12 +55,6 @@ class WatchedSuite:
         except InputError as error:
             self.refusal = error
             pytest.exit(str(error))
-
-    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.errors.append(excinfo.exconly())
-
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.errors.append(excinfo.exconly())
 
     def pytest_exception_interact(self, call: pytest.CallInfo[object], report: object) -> None:
         if isinstance(report, pytest.CollectReport) and call.excinfo:

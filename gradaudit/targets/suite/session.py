@@ -1,12 +1,9 @@
 """A pytest session that collects a suite, then stays open to run single tests on request."""
 
 import math
-import os
 import random
-import sys
-import tempfile
 from collections.abc import Callable, Collection, Generator, Sequence
-from contextlib import nullcontext, redirect_stderr
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby, takewhile
 from pathlib import Path
@@ -18,7 +15,6 @@ import torch
 from msgspec import structs
 
 from gradaudit.common import clock
-from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.common.words import last_line
 from gradaudit.source.backwards import Backward, Backwards
@@ -32,7 +28,6 @@ from gradaudit.targets.project import Project
 from gradaudit.targets.records import Case, Inventory, Lift, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.suite.capture import ForkedCapture
 from gradaudit.targets.suite.ci_jobs import commands
-from gradaudit.targets.suite.discovery import adopt_test_files
 from gradaudit.targets.suite.fixtures import SharedFixtures
 from gradaudit.targets.suite.handover import Handover
 from gradaudit.targets.suite.inventory import Collected
@@ -44,27 +39,13 @@ from gradaudit.targets.suite.pytest_internals import is_skipped, tear_down, unit
 from gradaudit.targets.suite.selection import selected_by
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
+from gradaudit.targets.suite.starting import start_pytest
 from gradaudit.targets.suite.watching import watch
 from gradaudit.watch.coverage import Coverage
-from gradaudit.workers.process import SCRATCH
-
-# Plugins that would start processes of their own, or change a test's time.
-_NEUTRAL = {"xdist": ["-n0"], "pytest_cov": ["--no-cov"]}
 
 
 def open_suite(serve: Callable[[Target], NoReturn], spec: TargetSpec, lifted: bool, overlay: Overlay) -> NoReturn:
-    sys.path.append(spec.cwd)  # as `python -m pytest` would, but behind what is installed
-    suite = Suite(serve, spec, lifted, overlay)
-    scratch = os.environ["PYTEST_DEBUG_TEMPROOT"] = tempfile.mkdtemp(dir=os.environ[SCRATCH])
-    options = ["--color=no", "--maxfail=0", "-o", f"cache_dir={scratch}/cache"]
-    options += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # about our own package, which is loaded already
-    errors = Path(scratch, "errors")
-    with errors.open("w") as file, redirect_stderr(file):
-        pytest.main([*spec.names, *spec.pytest_args, *options], plugins=[suite])
-    text = errors.read_text(errors="replace") + suite.error
-    lines = [line.removeprefix("E  ").strip() for line in text.splitlines() if line.strip()]
-    why = [line for line in lines if "error:" in line] or lines[:1] + lines[1:][-1:] or ["it ran no collection"]
-    raise InputError(f"pytest could not start on {spec.label}: {' '.join(why)}")
+    raise start_pytest(spec, Suite(serve, spec, lifted, overlay))
 
 
 class Suite:
@@ -72,7 +53,6 @@ class Suite:
 
     def __init__(self, serve: Callable[[Target], NoReturn], spec: TargetSpec, lifted: bool, overlay: Overlay):
         self._serve, self._spec, self._lifted, self._overlay = serve, spec, lifted, overlay
-        self.error = ""  # that ended the session
         self._items: dict[str, pytest.Item] = {}
         self._selected: set[pytest.Item] = set()
         self._problems: list[str] = []
@@ -81,9 +61,7 @@ class Suite:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Generator[None]:
-        for plugin, options in _NEUTRAL.items():
-            args += options if early_config.pluginmanager.has_plugin(plugin) else []
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
         home = Path(self._spec.name).resolve()
         project = Project(home if home.is_dir() else home.parent, early_config.rootpath.resolve(), self._overlay)
         self.project = project
@@ -96,21 +74,10 @@ class Suite:
         Hook(self._sources.code, names={OBSERVER: self._sources.observer}).install()
         yield
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.option.basetemp = None  # each worker would empty it under the others
-        adopt_test_files(config, self._spec.names)
-
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool:
         self._own_timeout = settings.timeout or math.inf
         return True  # the scan keeps its limit with the same signal, so we compare afterwards
-
-    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.error = excinfo.exconly()
-
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.error = excinfo.exconly()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._sources.observer.imports.close()
@@ -125,7 +92,6 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
         self._selected = set(session.items)
-        session.config.option.tbstyle = "no"  # drawing a traceback that nobody reads takes a tenth of a second
         self._session, self._capture = session, ForkedCapture(session.config)
         self._ci_seed = getattr(session.config.option, "randomly_seed", None)  # pytest-randomly's
         self._running = [item for item in session.items if not self._is_held(item) and not is_skipped(item)]
