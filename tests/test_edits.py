@@ -263,7 +263,7 @@ def test_a_bare_skip_may_have_its_cause_nearby(code, may_run):
 def test_switching_a_skip_in_the_body():
     before = '"""Doc."""\nimport unittest\nclass T(unittest.TestCase):\n\tdef test_a(self):\n\t\tself.skipTest("slow")\n\t\tf()\n'
     assert edit_suite(before.encode(), "switch") == (
-        b'"""Doc."""\nimport pytest\nimport unittest\nclass T(unittest.TestCase):\n'
+        b'"""Doc."""\nimport unittest\n\nimport pytest\nclass T(unittest.TestCase):\n'
         b"\t@pytest.mark.gradaudit\n\tdef test_a(self):\n\t\tf()\n"
     )
 

@@ -1,6 +1,7 @@
 """Guards, pins, CI commands and `addopts`, on text alone."""
 
 import ast
+import re
 import textwrap
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gradaudit.source.checks import CheckFinder
+from gradaudit.source.imports import added_import
 from gradaudit.source.parsed import Source, span
 from gradaudit.source.patch import Change
 from gradaudit.source.reasons import is_slow_name, may_be_time
@@ -86,6 +88,26 @@ def in_a_test(body):
 )
 def test_what_is_lifted_in_a_test(tmp_path, before, after):
     assert lifted(in_a_test(before), tmp_path) == in_a_test(after or before)
+
+
+def test_a_choice_among_checks_is_no_guard(tmp_path):
+    text = in_a_test("if n == 1:\n    gradcheck(f, x)\nif n == 2:\n    gradgradcheck(f, x)")
+    assert lifted(text, tmp_path) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"""Tests."""\n+import pytest\nimport torch\n',
+        "import os\nfrom unittest import mock\n\n+import pytest\nimport torch\n",
+        "import os\n\nimport numpy\n+import pytest\n\nfrom . import kit\n",
+        "from __future__ import annotations\n+\n+import pytest\n",
+        "+import pytest\n@slow\n",
+    ],
+)
+def test_pytest_is_imported_where_isort_would_have_it(text):
+    source = Source(re.sub(r"(?m)^\+.*\n", "", text := text + "def test_it(): pass\n").encode())
+    assert source.edited([added_import(source, "pytest")]).decode() == text.replace("+", "")
 
 
 def test_a_helper_counts_as_a_check_only_if_it_does_nothing_else(tmp_path):

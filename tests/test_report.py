@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause
+from gradaudit.common.sites import Site, Weakness, add, explain
 from gradaudit.render import terminal
 from gradaudit.render.document import COMMENT_LIMIT
 from gradaudit.render.table import Table, printable, to_markdown
@@ -163,6 +165,22 @@ def test_the_report_shows_every_marker_that_the_patch_edits():
     rows = [row("a/cpu/float64")]
     found = conclude(results([marker(rows, in_scope=False)], rows, policy=Policy(ci_devices=("cpu",))), None)
     assert found.decided == found.edits(Patch.UNSKIP) != []
+
+
+def test_piped_progress_is_a_line_every_half_minute(monkeypatch, capsys):
+    monkeypatch.setattr(clock, "now", lambda: 0)
+    with terminal.progress() as progress:
+        for second in range(0, 80, 10):
+            monkeypatch.setattr(clock, "now", lambda second=second: second)
+            progress("Timing", second, 1000)
+    assert capsys.readouterr() == ("", "Timing: 40 of 1,000\n")
+
+
+def test_a_check_that_was_not_reached_says_what_its_cases_came_to():
+    ran, missed = Site(file="a", line=1, runs=1), Site(file="a", line=1, missed=1, missed_for="another_check")
+    assert explain(add(ran, missed), Weakness.NEVER_RAN).endswith("cases, which make another check")
+    assert explain(add(ran, add(missed, replace(missed, missed_for=""))), Weakness.NEVER_RAN).endswith("cases")
+    assert explain(replace(missed, missed_for="a_failure"), Weakness.NEVER_RAN).endswith("the test fails before it")
 
 
 def test_a_file_of_format_1_opens_whole():

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from gradaudit.common.records import TextEnum
 
 DEFAULT_TOLERANCES = (1e-5, 1e-3)  # torch's atol and rtol
+PLANTED = ("zero", "negated", "halved", "shifted")  # the faults, as reports list them
 
 Place = tuple[str, int]  # a file and a line
 
@@ -32,6 +33,7 @@ class Site(Struct, frozen=True, kw_only=True):
     runs: int = 0  # calls in an ordinary run
     findings: tuple[Weakness, ...] = ()
     missed: int = 0  # cases that did not reach it
+    missed_for: Literal["", "another_check", "a_failure"] = ""  # what each of those came to instead
     judged: int = 0  # calls that were looked at, with those that a marker holds back
     atol: float = 0.0
     rtol: float = 0.0
@@ -62,6 +64,7 @@ def add(a: Site, b: Site) -> Site:
     if any(each.judged and Weakness.VACUOUS not in each.findings for each in (a, b)):
         findings.discard(Weakness.VACUOUS)
     tightest = [each.tightest for each in (a, b) if each.tightest]
+    causes = {each.missed_for for each in (a, b) if each.missed}
     return Site(
         file=a.file,
         line=a.line,
@@ -70,6 +73,7 @@ def add(a: Site, b: Site) -> Site:
         runs=a.runs + b.runs,
         findings=tuple(finding for finding in Weakness if finding in findings),
         missed=a.missed + b.missed,
+        missed_for=causes.pop() if len(causes) == 1 else "",
         judged=a.judged + b.judged,
         atol=max(a.atol, b.atol),
         rtol=max(a.rtol, b.rtol),
@@ -95,8 +99,12 @@ def explain(site: Site, finding: Weakness) -> str:
     if finding is Weakness.VACUOUS:
         return "the Jacobian is zero, or below the tolerance"
     if finding is Weakness.NEVER_RAN:
-        return f"not reached in {site.missed:,} of its test's cases" if site.runs else "not reached"
-    faults = " or ".join(filter(None, [", ".join(site.passes[:-1]), *site.passes[-1:]]))
+        where = f"not reached in {site.missed:,} of its test's cases" if site.runs else "not reached"
+        if site.missed_for == "a_failure":
+            return f"{where}: the test fails before it"
+        return f"{where}, which make another check" if site.runs and site.missed_for else where
+    names = [name for name in PLANTED if name in site.passes]
+    faults = " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
     return "; ".join(filter(None, [f"passes a {faults} gradient", tolerance_advice(site)]))
 
 

@@ -10,10 +10,12 @@ from rich import table as grids
 from rich.console import Console, JustifyMethod
 from rich.text import Text
 
+from gradaudit.common import clock
 from gradaudit.common.words import count
 from gradaudit.render.table import Table, Unquoted, printable, shorten
 
 MOST_ROWS = 60
+_QUIET_SECONDS = 30
 
 Progress = Callable[[str, int, int], None]  # what is being done, the steps done, and the steps in all (0 if unknown)
 
@@ -56,9 +58,22 @@ def show(table: Table, most_rows: int | None = MOST_ROWS) -> None:
     say()
 
 
+class _SignsOfLife:
+    def __init__(self) -> None:
+        self._latest = clock.now()
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        if clock.now() - self._latest > _QUIET_SECONDS:
+            self._latest = clock.now()
+            print(printable(f"{what}: {done:,} of {total:,}" if total else what), file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """Shows a progress bar for as long as the block runs."""
+    """Shows a progress bar for as long as the block runs or, where the output is piped, a line now and then."""
+    if not (sys.stderr.isatty() and sys.stdout.isatty()):
+        yield _SignsOfLife()
+        return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -70,7 +85,6 @@ def progress() -> Iterator[Progress]:
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=4,
-        disable=not (sys.stderr.isatty() and sys.stdout.isatty()),
     )
     shown: dict[str, bars.TaskID] = {}
 

@@ -16,6 +16,8 @@ class Prospect:
     """What `--gradaudit` would do to the tests that check gradients today."""
 
     made_strict: int  # checks
+    loose: int  # of those, the ones that keep a tolerance above torch's default
+    still_fast: int
     seconds_before: float
     seconds_after: float
     failing: list[Watched]
@@ -23,8 +25,11 @@ class Prospect:
 
 def prospect(results: Results) -> Prospect:
     today = [test for test in results.tests_today if test.outcome.as_expected and test.checks]
+    fast = [site for test in today for site in test.sites if site.mode == "fast"]
     return Prospect(
         made_strict=sum(map(_made_strict, today)),
+        loose=sum(site.runs - site.weak for site in fast if site.tightest),
+        still_fast=sum(site.weak for site in fast),
         seconds_before=sum(test.seconds for test in today),
         seconds_after=sum(test.seconds_ours for test in today),
         failing=[test for test in today if not test.settled and test.sites],

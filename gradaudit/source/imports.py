@@ -5,8 +5,9 @@ import builtins
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 
-from gradaudit.source.parsed import Function, Source
+from gradaudit.source.parsed import Edit, Function, Source
 from gradaudit.source.removal import remove
 from gradaudit.source.resolve import name_of
 
@@ -39,6 +40,31 @@ def without_stale_imports(
         return _acts([getattr(statement, "module", None) or "", alias.name], modules)
 
     return after.edited(remove(after, [alias for alias in unused if not loses_an_effect(alias)]))
+
+
+def added_import(source: Source, name: str) -> Edit:
+    """Imports a library where isort would put it: after the standard library, and among the others by name."""
+    body = source.tree.body[ast.get_docstring(source.tree) is not None :]
+    imports = list(takewhile(lambda each: isinstance(each, ast.Import | ast.ImportFrom), body))
+
+    def precedes(statement: ast.stmt) -> bool:
+        is_plain = isinstance(statement, ast.Import) and statement.names[0].name < name
+        return is_plain or _is_standard(statement)
+
+    earlier = list(takewhile(precedes, imports))
+    is_first_library = not earlier or _is_standard(earlier[-1])
+    newline = source.newline(body[0].lineno)
+    if is_first_library and (earlier != imports or not imports):
+        following = body[len(earlier)]
+        start = source.starts[min(node.lineno for node in (following, *getattr(following, "decorator_list", ()))) - 1]
+        return Edit(start, start, f"import {name}{newline}")
+    start = source.starts[earlier[-1].end_lineno or 0]
+    return Edit(start, start, f"{newline if is_first_library else ''}import {name}{newline}")
+
+
+def _is_standard(statement: ast.stmt) -> bool:
+    module = statement.names[0].name if isinstance(statement, ast.Import) else getattr(statement, "module", None)
+    return str(module).partition(".")[0] in sys.stdlib_module_names and not getattr(statement, "level", 0)
 
 
 def _names_in(text: str) -> list[str]:

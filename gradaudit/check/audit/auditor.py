@@ -121,6 +121,8 @@ class Auditor(Onlooker):
             return True
         except GradcheckError:
             self.failed.add(place)
+            if (written := (site.atol, site.rtol)) != strict(written):
+                site = replace(site, tightest=written)  # whatever its other calls would allow
             raise
         finally:
             self._record(place, site)

@@ -8,7 +8,7 @@ from gradaudit.common.records import Cause, Outcome
 from gradaudit.common.words import count
 from gradaudit.scan.decide import Decision
 from gradaudit.scan.evidence import Evidence
-from gradaudit.scan.records import Engine, Patch, Results
+from gradaudit.scan.records import Engine, Patch, Results, Verdict
 from gradaudit.targets.records import plain_id
 
 _NEAR = 2 / 3  # of the budget: a busy machine could take a case over it
@@ -44,6 +44,9 @@ def note(decision: Decision, results: Results, evidence: Evidence) -> str:
         row and row.worst > _NEAR * results.policy.budget for row in rows
     ):
         parts.append("near the budget")
+    ours = (evidence.worst(case, Engine.GRADAUDIT) for case in decision.marker.covers)
+    if decision.verdict is Verdict.SWITCH and any(row and row.worst > results.policy.budget for row in ours):
+        parts.append("only the time that it adds to today's counts")
     gaps = Counter(gap(case, evidence).why for case in decision.missing)
     parts += [f"no evidence for {count(number, 'case')} ({why})" for why, number in gaps.most_common(3)]
     return "; ".join(filter(None, parts))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gradaudit.common.records import Outcome
 from gradaudit.common.sites import Weakness
 from gradaudit.common.words import count, duration, summarize
+from gradaudit.render.table import shorten
 from gradaudit.scan.conclude import Conclusion
 from gradaudit.scan.decide import added_seconds
 from gradaudit.scan.merge import missing_shards
@@ -31,6 +32,8 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
         yield f"{count(len(failed), 'case')} failed. {results.target_kind.reporting.after_failures}".rstrip()
     if results.problems:
         yield f"{count(len(results.problems), 'file')} could not be collected, so any checks there were not seen."
+    if failing := sum(test.outcome.failed for test in results.tests_today):
+        yield f"{count(failing, 'test')} with checks failed here with nothing changed, so those were not audited."
     yield from _findings(results)
     yield from _gains(conclusion)
     yield from _switch(conclusion)
@@ -48,8 +51,9 @@ def asides(conclusion: Conclusion) -> Iterator[str]:
     if verdicts := [f"{len(found)} {verdict}" for verdict in Verdict if (found := conclusion.having(verdict))]:
         yield f"Verdicts: {', '.join(verdicts)}."
     today = results.tests_today
-    if failing := sum(test.outcome.failed for test in today):
-        yield f"{count(failing, 'test')} with checks failed here with nothing changed."
+    errors = Counter(test.message.partition("\n")[0] for test in today if test.outcome.failed)
+    for message, number in errors.most_common(1):
+        yield f"Of the tests that fail today, {number:,} with: {shorten(message, 200)}"
     if stopped := sum(test.outcome in (Outcome.TIMEOUT, Outcome.OUT_OF_MEMORY) for test in today):
         yield f"{count(stopped, 'test')} met --timeout or --memory, so not all checks were seen."
     for job in dict.fromkeys(conclusion.emptied):
@@ -121,15 +125,16 @@ def _switch(conclusion: Conclusion) -> Iterator[str]:
     results, evidence, routing = conclusion.results, conclusion.evidence, conclusion.routing
     if (change := prospect(results)).seconds_before:
         times = f"take the tests with checks from {duration(change.seconds_before)} to {duration(change.seconds_after)}"
-        sentence = (
-            f"--gradaudit in addopts would make {count(change.made_strict, 'fast check')} strict, {times}, "
-            f"and fail {count(len(change.failing), 'test')}."
-        )
+        rest = [f"{change.loose:,} at a loosened tolerance"] if change.loose else []
+        rest += [f"{change.still_fast:,} more would stay fast"] if change.still_fast else []
+        strict = f"make {count(change.made_strict, 'fast check')} strict" + (f" ({'; '.join(rest)})" if rest else "")
+        effects = f"{strict}, {times}," if change.made_strict or rest else times
+        sentence = f"--gradaudit in addopts would {effects} and fail {count(len(change.failing), 'test')}."
         if routing.config:
             exempt = f", with {count(len(routing.exempt), 'exemption')}" if routing.exempt else ""
             sentence += f" switch.patch adds it{exempt}."
         elif routing.marked:
-            sentence += f" switch.patch marks {count(len(routing.marked), 'test')} instead."
+            sentence += f" switch.patch marks only the {count(len(routing.marked), 'test')} with something to gain."
         yield sentence
     elif switches := conclusion.having(Verdict.SWITCH):
         cases = {case for decision in switches for case in decision.marker.covers}

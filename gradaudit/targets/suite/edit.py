@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
+from gradaudit.source.imports import added_import
 from gradaudit.source.parsed import Edit, Function, Node, Source, keyword, span
 from gradaudit.source.reasons import About, classify
 from gradaudit.source.removal import append_arguments, members, own_comment, reason_comment, remove
@@ -16,7 +17,7 @@ from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import Marker
 from gradaudit.targets.suite.edit_guards import opened, time_comment
 from gradaudit.targets.suite.find_guards import flag_of, is_exit
-from gradaudit.targets.suite.marker import PIN, first_line, function_of, param_of, scope_of, shares_line, statement_of
+from gradaudit.targets.suite.marker import PIN, function_of, param_of, scope_of, shares_line, statement_of
 from gradaudit.targets.suite.parameters import add_marks, parameter_lists, unwrap
 
 CALL = "call"
@@ -196,11 +197,5 @@ class Editor:
             for alias in statement.names if isinstance(statement, ast.Import) else ():
                 if alias.name == "pytest":
                     return alias.asname or "pytest"
-        imports = [
-            s for s in body if isinstance(s, ast.Import | ast.ImportFrom) and getattr(s, "module", "") != "__future__"
-        ]
-        first = imports[0] if imports else next(s for s in body if not isinstance(s, ast.Expr | ast.ImportFrom))
-        line = first_line(first)
-        start = self.source.starts[line - 1]
-        self._edits.append(Edit(start, start, f"import pytest{self.source.newline(line)}"))
+        self._edits.append(added_import(self.source, "pytest"))
         return "pytest"

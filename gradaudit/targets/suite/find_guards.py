@@ -65,11 +65,24 @@ def _held_back(source: Source, node: ast.If | ast.Return) -> list[ast.stmt]:
     parent = source.parents[node]
     if isinstance(node, ast.If) and (node.orelse or source.code(node).startswith("elif")):
         return []
-    if not is_exit(node):
-        return getattr(node, "body", [])
+    if isinstance(node, ast.If) and not is_exit(node):
+        return [] if _is_one_of_several(source, node) else node.body
     left = ast.For | ast.While if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Continue) else Function
     block = getattr(parent, "body", [])
     return block[block.index(node) + 1 :] if isinstance(parent, left) and node in block else []
+
+
+def _is_one_of_several(source: Source, node: ast.If) -> bool:
+    """Whether it is a choice among checks: an `if` beside it asks for another value of the same name."""
+
+    def asked(each: ast.AST) -> tuple[str, ...]:
+        match each:
+            case ast.If(test=ast.Compare(left=name, ops=[ast.Eq()], comparators=[value])):
+                return source.code(name), source.code(value)
+        return ()
+
+    own, others = asked(node), map(asked, ast.iter_child_nodes(source.parents[node]))
+    return bool(own) and any(other[:1] == own[:1] and other != own for other in others)
 
 
 def _feeds_later_code(function: Function, held: list[ast.stmt]) -> bool:

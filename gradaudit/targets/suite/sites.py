@@ -80,14 +80,15 @@ class Sites:
         starts = [call.lineno for call in self._calls_of(test) if call.lineno <= line <= (call.end_lineno or 0)]
         return (project.name(test.path), max(starts, default=line)), frames[: inside[-1] + 1]
 
-    def completed(self, item: pytest.Item, reached: Collection[Site], *, ended: bool = True) -> list[Site]:
+    def completed(
+        self, item: pytest.Item, reached: Collection[Site], *, ended: bool = True, failed: bool = False
+    ) -> list[Site]:
         """Adds the sites that a test did not reach before it ended, and its name to all."""
         places = {(site.file, site.line) for site in reached}
         missed = [place for place in self.written(item) if place not in places and ended]
-        sites = [
-            *reached,
-            *(Site(file=file, line=line, missed=1, findings=(Weakness.NEVER_RAN,)) for file, line in missed),
-        ]
+        blank = Site(file="", line=0, missed=1, findings=(Weakness.NEVER_RAN,))
+        blank = replace(blank, missed_for="a_failure" if failed else "another_check" if reached else "")
+        sites = [*reached, *(replace(blank, file=file, line=line) for file, line in missed)]
         return [replace(site, test=without_parameters(item)) for site in sites]
 
     def absences(self, items: Collection[pytest.Item], checking: Collection[pytest.Item]) -> Iterator[Absence]:

@@ -42,7 +42,7 @@ def watch(test: Watched, item: pytest.Item, sites: Sites, run: Callable[[], Endi
         checks=checks,
         fast_checks=sum(site.runs for site in reached if site.mode == "fast") if audits else counts.fast,
         settled=audits and auditor.settled and ending.outcome is not Outcome.TIMEOUT,
-        sites=tuple(sites.completed(item, reached, ended=is_complete)),
+        sites=tuple(sites.completed(item, reached, ended=is_complete, failed=ending.outcome.failed)),
     )
 
 
