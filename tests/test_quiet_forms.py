@@ -155,6 +155,11 @@ def test_only_files_of_tests_may_be_edited(tmp_path):
     assert served == ["helpers.py", "tests/common.py"]
 
 
+def test_what_a_package_vendors_is_the_projects(tmp_path):
+    project(tmp_path, dict.fromkeys(["lib/__init__.py", "lib/third_party/op.py", "third_party/other/op.py"], ""))
+    assert Users(tmp_path).files == (tmp_path / "lib/__init__.py", tmp_path / "lib/third_party/op.py")
+
+
 def test_the_marks_that_a_conftest_leaves_out():
     conftest = """
         def pytest_configure(config):

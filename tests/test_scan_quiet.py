@@ -48,7 +48,7 @@ def test_the_quiet_suite_gets_its_findings(quiet):
     }
     small = quiet.results["sites"][0]
     assert (small["file"], small["line"], small["mode"], small["runs"]) == ("tests/test_quiet.py", 12, "fast", 1)
-    assert "reaches 4 of 5 hand-written backwards. `gradaudit cover`" in quiet.stdout
+    assert "reaches: 4 of 5. `gradaudit cover`" in quiet.stdout
     assert "passes with atol=1e-05 in place of 0.01" in quiet.stdout
 
 

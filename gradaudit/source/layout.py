@@ -49,7 +49,8 @@ def python_files(root: Path) -> tuple[Path, ...]:
     found: list[Path] = []
     for folder, folders, files in () if site_packages(root) else os.walk(root):
         environment = "pyvenv.cfg" in files or "conda-meta" in folders
-        folders[:] = [] if environment else sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_PROJECTS)
+        foreign = () if "__init__.py" in files else _NOT_THE_PROJECTS  # a package ships all that it holds
+        folders[:] = [] if environment else sorted(f for f in folders if f[0] != "." and f not in foreign)
         paths = (Path(folder, file) for file in sorted(files) if file.endswith(".py"))
         found += (path for path in paths if os.access(path, os.R_OK))
     return tuple(found)

@@ -19,7 +19,7 @@ from gradaudit.common.records import storable
 from gradaudit.common.sites import Place, Site, Weakness, add
 
 SLOW = 0.05  # seconds: a full-mode check that is forecast to take longer is not waited for
-_WORTH_A_FORECAST = 20  # input numbers
+_TINY = 4  # input numbers. Up to so many, no checker is quicker than full mode
 
 # Given the frames from a check outwards, gives its site, and the frames up to the test's own.
 Locate = Callable[[list[FrameType]], tuple[Place, list[FrameType]]]
@@ -104,7 +104,7 @@ class Auditor(Onlooker):
         start = clock.now()
         place, site = self._arrive(check)
         glimpse, full_mode = None, 0.0
-        if not check.is_fast and not check.is_ours and site.size >= _WORTH_A_FORECAST:
+        if not check.is_fast and not check.is_ours and site.size > _TINY:
             glimpse, full_mode = forecast(check, precise_over=SLOW)
         try:
             if full_mode > SLOW:
@@ -130,7 +130,7 @@ class Auditor(Onlooker):
 
     def _with_ours(self, check: CheckCall, site: Site) -> Site:
         """Runs our checker, at a bounded cost. Where torch's was only forecast, its verdict is the check's."""
-        if check.is_ours:
+        if check.is_ours or (not check.is_fast and site.size <= _TINY):
             return replace(site, seconds_ours=site.seconds)
         start, failure, passed = clock.now(), None, False
         with aside(check) as weak:

@@ -13,6 +13,7 @@ from gradaudit.tensors.binding import Binding
 
 _MOST_ROWS = 256
 _TIMINGS = 3
+_LONG_CALL = 0.02  # seconds. After its first, one timing of such a call is precise enough
 _SECONDS_A_NUMBER, _SECONDS_AN_ENTRY = 15e-6, 40e-9  # fitted on one core of a server
 
 
@@ -47,11 +48,12 @@ class Glimpse:
     def full_mode_seconds(self, *, precise: bool, reverse: bool) -> float:
         """Forecasts full mode: two calls for each input number, and in reverse mode two backwards for each output."""
         outputs = sum(len(output) for output in self._outputs) if reverse else 0
+        timings = _TIMINGS if precise and self._forward_seconds < _LONG_CALL else 1
         if precise:
-            for _ in range(_TIMINGS):
+            for _ in range(timings):
                 self._evaluate()
         if outputs:
-            for _ in range(_TIMINGS if precise else 1):
+            for _ in range(timings):
                 with suppress(RuntimeError):  # which the check itself reports
                     self._row(0)
         calls = 2 * real_size(self._inputs) * (2 if self._is_complex else 1)  # for each part of a complex output

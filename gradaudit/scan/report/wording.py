@@ -40,7 +40,7 @@ def headline(conclusion: Conclusion) -> Iterator[str]:
     checked = {(b.file, b.line) for test in results.tests_today for b in test.backwards}
     if unchecked := sum((backward.file, backward.line) not in checked for backward in results.backwards):
         yield (
-            f"No check here reaches {unchecked:,} of {count(len(results.backwards), 'hand-written backward')}. "
+            f"Hand-written backwards that no check here reaches: {unchecked:,} of {len(results.backwards):,}. "
             "`gradaudit cover` names them, and checks the calls that the tests make."
         )
 
