@@ -2,9 +2,11 @@
 
 import sys
 
-from tests.databases import verdicts
+import pytest
+
+from tests.databases import database, verdicts
 from tests.helpers import git, gradaudit, notes, project, run, saved
-from tests.test_scan_harm import BASE
+from tests.test_scan_harm import BASE, KIT
 
 OTHER_FILES = {
     "library.py": """
@@ -51,25 +53,77 @@ def test_the_whole_suite_is_rehearsed(tmp_path):
     assert "--rehearsal" not in done.stdout
 
 
-def test_a_long_suite_is_given_up_early_and_the_report_says_so(tmp_path):
-    long = "import time\ndef test_it():\n    print(__name__, file=open('log', 'a'), flush=True)\n    time.sleep(10)"
-    files = {f"test_{number:02}.py": long for number in range(40)}
-    project(tmp_path, BASE | files | {"log": "", "test_z.py": "from kit import *\n@slow\ndef test_it(): check()"})
-    assert "39 other files did not run" in gradaudit("scan", cwd=tmp_path).stdout
-    assert (tmp_path / "log").read_text().split() == ["test_00", "test_01"]
+def test_a_long_suite_gets_its_allowance_and_the_report_says_so(tmp_path):
+    files = {f"test_{number}.py": "import time\ndef test_it(): time.sleep(25)" for number in range(5)}
+    project(tmp_path, BASE | files | {"test_z.py": "from kit import *\n@slow\ndef test_it(): check()"})
+    assert "3 other files did not run" in gradaudit("scan", cwd=tmp_path).stdout
     assert "--rehearsal" in (tmp_path / "reports/gradaudit/report.md").read_text()
     assert "did not run with" not in gradaudit("scan", "--rehearsal", "10m", cwd=tmp_path).stdout
 
 
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        ("CACHE.get('wide') and os.abort()", "does not end: Aborted"),
+        ("CACHE.get('wide') and time.sleep(999)", "does not end: test_b.py::test_later had not ended"),
+        ("assert (HERE / 'settings').read_text() == 'mine'", "test_later fails"),
+    ],
+)
+def test_a_crash_a_hang_or_a_changed_file_in_another_file_keeps_the_marker(tmp_path, harm, said):
+    cause = "(HERE / 'settings').write_text('')" if "settings" in harm else "CACHE['wide'] = True"
+    files = {
+        "kit.py": KIT + "\n    CACHE = {}",
+        "settings": "mine",
+        "test_a.py": f"from kit import *\n@slow\ndef test_it():\n    {cause}\n    check()",
+        "test_b.py": f"import os, time\nfrom kit import *\ndef test_later(): {harm}",
+    }
+    gradaudit("scan", cwd=project(tmp_path, BASE | files))
+    assert said in notes(tmp_path)["test_it"]
+
+
+def test_a_database_is_rehearsed_as_its_tests_run_it(tmp_path):
+    source = database("""
+        import warnings
+        from gradaudit import make_tests
+
+        def warns(x):
+            warnings.warn("experimental")
+            return x.sin()
+
+        op_db = [
+            OpInfo("sin", small, checks=["grad"], markers=[DecorateInfo("skip", "too slow")]),
+            OpInfo("warns", small, op=warns, checks=["grad"], markers=[DecorateInfo("skip", "too slow")]),
+        ]
+        test_gradients = make_tests(op_db)
+    """)
+    project(tmp_path, {"test_ops.py": source, "pytest.ini": "[pytest]\nfilterwarnings = error::UserWarning"})
+    gradaudit("scan", "test_ops.py:op_db", "--ci-devices", "cpu", cwd=tmp_path)
+    assert verdicts(saved(tmp_path)) == {"sin": "remove", "warns": "unproven"}
+    assert "fails: UserWarning: experimental" in notes(tmp_path)["warns"]
+
+
 JOBS = {
-    "pytest.ini": "[pytest]\nmarkers =\n  slow\n  slow_gradcheck\npythonpath = .",
+    "pytest.ini": "[pytest]\nmarkers =\n  slow\n  slow_gradcheck\npythonpath = .\ntestpaths = .",
     ".github/workflows/ci.yml": """
-        - run: pytest unit --cov integration -m "not slow" -k "not odd" --ignore=unit/test_ignored.py
+        pytest:
+        - run: pytest $FOLDER -m "not slow"
         - run: pytest -m slow
+        - run: pytest -m slow unit/test_backends.py --all-backends
     """,
+    "tox.ini": """
+        [testenv]
+        deps =
+            pytest
+        commands = pytest --cov integration -m "not slow and not integration" -k "not odd" \\
+            --ignore=unit/test_ignored.py {posargs:unit}
+    """,
+    "unit/test_backends.py": "from kit import *\n@slow\ndef test_with_an_option(): check()",
     "Makefile": "test:\n\tpytest",
     "conftest.py": """
         import pytest
+
+        def pytest_addoption(parser):
+            parser.addoption("--all-backends", action="store_true")
 
         @pytest.fixture
         def fast(request):
@@ -106,7 +160,7 @@ def test_a_freed_test_keeps_a_job_its_strictness_and_its_sequel(tmp_path):
     gradaudit("scan", cwd=project(tmp_path, BASE | JOBS))
     said = notes(tmp_path)
     assert [name for name, verdict in verdicts(saved(tmp_path)).items() if verdict == "remove"] == ["test_moves_over"]
-    for name in ("test_nightly_only", "test_in_an_ignored_file", "test_odd"):
+    for name in ("test_nightly_only", "test_in_an_ignored_file", "test_odd", "test_with_an_option"):
         assert "no CI job would run" in said[name]
     assert "would run in fast mode" in said["test_asks_for_slow_mode"]
     assert "leaves test_unit.TestSteps.model changed" in said["TestSteps.test_build"]
@@ -124,11 +178,14 @@ HELPERS = {
             if check_grad:
                 torch.autograd.gradcheck(torch.sin, ones())
 
+        def pinned():
+            torch.autograd.gradcheck(torch.sin, ones(), fast_mode=True)
+
         def branched(check_grad):
             if check_grad:
                 torch.autograd.gradcheck(torch.sin, ones())
     """,
-    "tests/wrappers.py": "from helpers import wrapped\ndef outer(**options): wrapped(**options)",
+    "tests/wrappers.py": "from helpers import *\ndef outer(**options): wrapped(**options)\ndef far(): pinned()",
     "tests/base.py": """
         import torch
         from helpers import ones
@@ -153,7 +210,7 @@ HELPERS = {
         import os, torch
         from base import Base, Contract
         from helpers import EXTRA, branched, ones
-        from wrappers import outer
+        from wrappers import far, outer
 
         def test_wrapped(): outer(check_grad=False)
 
@@ -172,6 +229,11 @@ HELPERS = {
                     torch.autograd.gradcheck(torch.sin, ones())
                 assert size
 
+        def test_pinned(): far()
+
+        if EXTRA:
+            def test_undefined(): far()
+
         class TestHere(Contract):
             def test_branch(self):
                 self.check(ones())
@@ -186,7 +248,9 @@ HELPERS = {
 def test_a_helper_stays_as_it_is_for_calls_that_did_not_run_here(tmp_path):
     gradaudit("scan", cwd=project(tmp_path, HELPERS))
     said = notes(tmp_path)
-    assert verdicts(saved(tmp_path)) == {"wrapped": "unproven", "branched": "unproven", "Base.check": "review"}, said
+    unproven = dict.fromkeys(["wrapped", "branched", "pinned"], "unproven")
+    assert verdicts(saved(tmp_path)) == unproven | {"Base.check": "review"}, said
+    assert "test_undefined at tests/test_here.py" in said["pinned"]
     assert "tests/test_extra.py may use it too" in said["wrapped"]
     assert "the call at tests/test_here.py:13 did not run here" in said["branched"]
     git("apply", "reports/gradaudit/review.patch", "reports/gradaudit/switch.patch", cwd=tmp_path)
@@ -199,13 +263,15 @@ def test_a_helper_stays_as_it_is_for_calls_that_did_not_run_here(tmp_path):
 
 FILES = {
     "local.cfg": "mine",
+    "runs/first/notes.txt": "mine too",
     "test_config.py": """
-        import os
+        import os, shutil
         from kit import *
 
         @slow
         def test_dies_before_it_restores():
             (HERE / "local.cfg").write_text("for the test")
+            shutil.rmtree(HERE / "runs", ignore_errors=True)
             check()
             os._exit(1)
     """,
@@ -226,4 +292,5 @@ FILES = {
 def test_what_a_case_overwrites_is_kept_and_what_an_import_makes_is_removed(tmp_path):
     gradaudit("scan", cwd=project(tmp_path, BASE | FILES), status=1)
     assert (tmp_path / "reports/gradaudit/originals/local.cfg").read_text() == "mine"
+    assert (tmp_path / "reports/gradaudit/originals/runs/first/notes.txt").read_text() == "mine too"
     assert verdicts(saved(tmp_path))["the whole file"] == "remove" and not (tmp_path / "artifacts").exists()

@@ -5,7 +5,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, cast
 from unittest.mock import patch
@@ -13,7 +13,6 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch._vmap_internals import _vmap
-from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.graph import GradientEdge, _engine_run_backward
 from torch.overrides import TorchFunctionMode, has_torch_function
 from torch.utils.checkpoint import CheckpointFunction
@@ -163,17 +162,6 @@ def written_backward(function: Any) -> Callable[..., Any]:
 def name_of(function: type) -> str:
     """Names a custom Function. One that `torch.library` made goes by its op."""
     return function.__name__.removeprefix("GeneratedBackwardFor_")
-
-
-@contextmanager
-def wrapping_functions(wrap: Callable[[type, tuple[Any, ...], Callable[[], Any]], Any]) -> Iterator[None]:
-    """Hands each call of a custom Function to `wrap`, even one through an `apply` that was looked up earlier."""
-
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        return wrap(function, args, lambda: cast(Any, super(_SingleLevelFunction, function)).apply(*args, **kwargs))
-
-    with patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True):
-        yield
 
 
 def checkpointed(function: type, args: tuple[Any, ...]) -> Callable[[], Any] | None:

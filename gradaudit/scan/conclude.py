@@ -70,18 +70,19 @@ def conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
     while True:
         decisions = drafter.decide()
         offers = drafter.offers(decisions)
-        patches, emptied, not_run = {}, list[str](), 0
+        patches, emptied = {}, list[str]()
         for patch, offer in offers.items():
             changes, objections = drafter.write(offers, patch)
             if changes:
                 patches[patch], key = changes, tuple(changes.items())
                 tried = trials[key] = trials.get(key) or trial.of(offer, changes)
                 objections, emptied = tried.objections, [*emptied, *tried.emptied]
-                not_run = max(not_run, tried.files_not_run)
             drafter.note(patch, objections)
         if not drafter.take_objections() and not drafter.defers_clashes(patches):
             routing = offers[Patch.SWITCH].routing
-            return Conclusion(results, evidence, decisions, root, patches, routing, emptied, not_run)
+            return Conclusion(
+                results, evidence, decisions, root, patches, routing, emptied, trial.files_not_run if patches else 0
+            )
 
 
 class _Drafter:

@@ -1,9 +1,10 @@
 """Runs the files that a patch affects, then the whole suite, and blames markers for what newly goes wrong."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from gradaudit.scan.stage import Group, Stage, Version
+from gradaudit.scan.stage import FILE_SECONDS, Group, Stage, Stop, Version
 from gradaudit.targets.records import Rehearsed
 from gradaudit.workers.slots import LocalSlot
 
@@ -39,10 +40,7 @@ class Rehearsal:
             if isinstance(rehearsed, str):
                 yield from self._blame(groups[index], f"its file could not be rehearsed: {rehearsed}")
                 continue
-            failed = _failures([rehearsed])
-            if not self._checkout.changed():  # or else a failure without the patch may be the cases' doing too
-                failed = self._newly_failed(failed, [groups[index]])
-            if failed:
+            if failed := self._newly_failed(_failures([rehearsed]), [groups[index]], self._checkout.changed()):
                 yield from self._blame_failures(failed, groups[: index + 1])
             yield from self._leaks(groups[index], rehearsed)
 
@@ -52,18 +50,31 @@ class Rehearsal:
         others = [group for group in groups if self._seconds.keys().isdisjoint(group)]
         if not (self._started and others):
             return
-        played = self._stage.play_all(self._after, allowance)
+        changed = self._checkout.changed()
+        played, stop = self._stage.play_all(self._after, allowance)
         self.files_not_run = sum(self._seconds.keys().isdisjoint(group) for group in groups[len(played) :])
-        failed = self._newly_failed(_failures(played), groups)
+        failed = self._newly_failed(_failures(played), groups, changed)
         if failed and failed.keys().isdisjoint(self._seconds):  # another file's test may just be flaky
             again = _failures(self._stage.play(self._after, _through(failed, groups)))
             failed = {case: why for case, why in failed.items() if case in again}
         if failed:
             yield from self._blame_failures(failed, groups)
+        elif stop and (stop.is_crash or stop.seconds > allowance / 4):
+            yield from self._blame_a_stop(stop, groups[: len(played) + 1])
 
-    def _newly_failed(self, failed: dict[str, str], groups: list[Group]) -> dict[str, str]:
-        """Drops the failures that these groups have without the patch too."""
-        if not (old := failed.keys() & self._ran_before):
+    def _blame_a_stop(self, stop: Stop, groups: list[Group]) -> Iterator[Objection]:
+        """Blames all that ran before a crash or a hang, if that file ends with ease without the patch."""
+        suspects = self._owners({case for group in groups for case in group})
+        suspects += (promise for promise in self._promises if promise.imports)
+        own = self._without_patch(stop.group)
+        seconds = FILE_SECONDS if stop.is_crash else stop.seconds / 4
+        if suspects and (not own or self._stage.ends(self._before, own, seconds)):
+            file = stop.group[0].partition("::")[0]
+            yield from ((promise.key, f"with its patch, {file} does not end: {stop.why}") for promise in suspects)
+
+    def _newly_failed(self, failed: dict[str, str], groups: list[Group], changed: list[Path]) -> dict[str, str]:
+        """Drops the failures that these groups have without the patch too, unless a changed file may be why."""
+        if changed or not (old := failed.keys() & self._ran_before):
             return failed
         without = [own for group in _through(old, groups) if (own := self._without_patch(group))]
         known = _failures(self._stage.play(self._before, without))

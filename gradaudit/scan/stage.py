@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,7 +27,6 @@ else:
 FILE_SECONDS = 120  # for one file, beyond twice the measured time of its freed cases
 TOTAL_SECONDS = 900  # for one patch, likewise
 _GRACE = 5
-_HEAD_START = 0.25  # the share of its allowance by which a suite may lag behind an even pace
 
 Group = list[str]  # the cases of one file
 
@@ -38,6 +36,15 @@ class Version(NamedTuple):
 
     loading: Loading[Target]
     schedule: list[Group]
+
+
+class Stop(NamedTuple):
+    """Where a run of the whole schedule ended early."""
+
+    group: Group
+    why: str
+    seconds: float  # that the group was given
+    is_crash: bool
 
 
 class Stage:
@@ -67,23 +74,27 @@ class Stage:
                         break
         return played
 
-    def play_all(self, version: Version, allowance: float) -> list[Rehearsed]:
-        """Plays the whole schedule, and stops early once it is plain that it will not end within the allowance."""
-        groups, spent = version.schedule, 0.0
+    def play_all(self, version: Version, allowance: float) -> tuple[list[Rehearsed], Stop | None]:
+        """Plays the whole schedule, for so many seconds beyond those of the changed cases."""
         played: list[Rehearsed] = []
-        total = sum(map(len, groups))
         self._deadline += 4 * allowance  # for this run, and for those that look into a failure
+        left = allowance
         with self._process(version) as (worker, journal):
-            for group, done in zip(groups, accumulate(map(len, groups)), strict=True):
-                allowance_so_far = allowance * min(1.0, done / total + _HEAD_START)
-                spent -= self._own_seconds(group)
-                seconds = max(allowance_so_far - spent, 1e-3)
-                rehearsed = self._one(worker, journal, group, None, seconds, goes_on=group is not groups[-1])
+            for group in version.schedule:
+                left = max(left + self._own_seconds(group), 1e-3)
+                start = clock.now()
+                rehearsed = self._one(worker, journal, group, None, left, goes_on=group is not version.schedule[-1])
                 if isinstance(rehearsed, str):
-                    break
+                    return played, Stop(
+                        group, rehearsed, left, is_crash=not worker.alive and clock.now() - start < left
+                    )
                 played.append(rehearsed)
-                spent += rehearsed.seconds
-        return played
+                left -= rehearsed.seconds
+        return played, None
+
+    def ends(self, version: Version, group: Group, seconds: float) -> bool:
+        with self._process(version) as (worker, journal):
+            return not isinstance(self._one(worker, journal, group, None, seconds, goes_on=False), str)
 
     def _own_seconds(self, group: Group) -> float:
         return 2 * sum(self._seconds.get(case, 0.0) for case in group)

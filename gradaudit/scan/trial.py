@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
@@ -17,7 +19,9 @@ from gradaudit.scan.rehearsal import Objection, Promise, Rehearsal
 from gradaudit.scan.stage import Version
 from gradaudit.scan.worker.survey import Picture, picture
 from gradaudit.source.patch import Changes
+from gradaudit.source.users import Users
 from gradaudit.targets.interface import Routing, Target
+from gradaudit.targets.kinds import kind_of
 from gradaudit.targets.records import Lift, TargetSpec, Watched, plain_id
 from gradaudit.workers.pool import LOAD_LIMITS, Recipe
 from gradaudit.workers.process import WorkerLost
@@ -50,16 +54,16 @@ class Tried:
     # By marker, case or routing: how the patch broke its promise.
     objections: dict[object, str] = field(default_factory=dict)
     emptied: list[str] = field(default_factory=list)  # the CI commands that it leaves without a test
-    files_not_run: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Trial:
     slots: Sequence[LocalSlot]  # one for each device
     results: Results
     spec: TargetSpec
     root: str
     evidence: Evidence
+    files_not_run: int = 0  # once the whole suite has proved too long, it is not tried again
 
     def of(self, offer: Offer, changes: Changes) -> Tried:
         enabled = (*(case for d in offer.decisions for case in d.enables), *(test.id for test in offer.routed))
@@ -68,29 +72,56 @@ class Trial:
         tried, imported, found = Tried(), set[str](), list[Objection]()
         for slot in [slot for slot in self.slots if slot.device in devices] or self.slots[:1]:
             try:
-                with ThreadPoolExecutor() as threads:
-                    before, after = threads.map(partial(_picture, slot), loadings)
+                before, after = _pictures(slot, loadings)
             except (InputError, WorkerLost) as error:
                 keys = [offer.routing] if any(offer.routing) else offer.keys
                 return Tried(dict.fromkeys(keys, f"its patch could not be tried: {error}"))
             imported |= after.imported
-            tried.emptied = [job for job, cases in before.jobs.items() if cases and not after.jobs.get(job)]
+            tried.emptied = [title for title, job in before.jobs.items() if job.cases and not after.jobs[title].cases]
             old, new = Version(loadings[0], before.schedule), Version(loadings[1], after.schedule)
-            rehearsal = Rehearsal(slot, self.root, old, new, list(self._promises(offer, before)))
+            promises = list(self._promises(offer, before))
+            rehearsal = Rehearsal(slot, self.root, old, new, promises)
             stages = (
                 _broken_promises(offer, self._excused(offer), before, after),
                 _left_without_a_job(offer, before, after),
                 self._weakened(offer, slot, old.loading, before),
                 rehearsal.in_its_files(),
-                rehearsal.in_the_whole_suite(self.results.policy.rehearsal),
+                self._in_the_whole_suite(rehearsal),
+                self._under_pytest(promises, changes, slot),
             )
             found += next(filter(None, map(list, stages)), [])
-            tried.files_not_run = max(tried.files_not_run, rehearsal.files_not_run)
         why = "its patch could not be tried: another copy of the file was imported"
         files = {d.marker.key: d.marker.file for d in offer.decisions if d.marker.file in changes}
         found[:0] = [(key, why) for key, file in files.items() if file not in imported]
         tried.objections = dict(reversed(found))
         return tried
+
+    def _in_the_whole_suite(self, rehearsal: Rehearsal) -> Iterator[Objection]:
+        if not self.files_not_run:
+            found = list(rehearsal.in_the_whole_suite(self.results.policy.rehearsal))
+            self.files_not_run = 0 if found else rehearsal.files_not_run
+            yield from found
+
+    def _under_pytest(self, promises: Sequence[Promise], changes: Changes, slot: LocalSlot) -> Iterator[Objection]:
+        """Rehearses a database's freed cases, with the others of their ops, as the project's own tests run them."""
+        if not (spec := self.results.target_kind.as_tests(self.spec, Users(Path(self.root)))):
+            return
+        loadings = [kind_of(spec).ordinary_loading(spec, patch) for patch in ({}, changes)]
+        try:
+            pictures = _pictures(slot, loadings)
+        except (InputError, WorkerLost) as error:
+            yield from ((promise.key, f"its patch could not be tried: {error}") for promise in promises)
+            return
+        known = self.evidence.cases
+        ops = {known[case].op for promise in promises for case in promise.seconds}
+        cases = {test: test.partition("[")[2].rpartition("]")[0] for test in pictures[1].states}
+        tests = {test for test, case in cases.items() if case in known and known[case].op in ops}
+        schedules = ([own for group in each.schedule if (own := [t for t in group if t in tests])] for each in pictures)
+        before, after = map(Version, loadings, schedules)
+        as_tests = [
+            p._replace(seconds={t: p.seconds[cases[t]] for t in tests if cases[t] in p.seconds}) for p in promises
+        ]
+        yield from Rehearsal(slot, self.root, before, after, as_tests).in_its_files()
 
     def _promises(self, offer: Offer, before: Picture) -> Iterator[Promise]:
         """Gives one for each marker. The cases of a helper's default, and routed tests, can fail one by one."""
@@ -168,11 +199,15 @@ def _broken_promises(offer: Offer, excused: Collection[str], before: Picture, af
 
 def _left_without_a_job(offer: Offer, before: Picture, after: Picture) -> Iterator[Objection]:
     """Finds the cases that CI selects today, as by their mark, and that none of its commands would select."""
-    still_run = frozenset().union(*after.jobs.values())
-    for decision in offer.decisions:
-        for case in sorted(set(map(plain_id, decision.enables)) - still_run):
-            if job := next((job for job, cases in before.jobs.items() if case in cases), None):
-                yield decision.marker.key, f"without it, no CI job would run {case}: only {job} selects it"
+    for decision, (title, job) in product(offer.decisions, before.jobs.items()):
+        for case in sorted(job.cases.intersection(map(plain_id, decision.enables))):
+            if not any(other.stands_in_for(job, case) for other in after.jobs.values()):
+                yield decision.marker.key, f"without it, no CI job would run {case} as {title} does"
+
+
+def _pictures(slot: LocalSlot, loadings: Sequence[Loading[Target]]) -> list[Picture]:
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(partial(_picture, slot), loadings))
 
 
 def _picture(slot: LocalSlot, loading: Loading[Target]) -> Picture:

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from glob import glob
 from pathlib import Path
 
 from gradaudit.common.files import site_packages
@@ -15,6 +16,11 @@ _NOT_THE_PROJECTS = ("build", "node_modules", "site-packages", "third_party")
 def nearest_with(start: Path, *names: str) -> Path | None:
     """Finds the nearest folder, from `start` upwards, that holds one of the names."""
     return next((p for p in (start, *start.parents) if any((p / name).exists() for name in names)), None)
+
+
+def matches(root: Path, pattern: str) -> list[Path]:
+    """Finds what a shell would. `Path.glob` refuses "." and absolute patterns."""
+    return [(root / name).resolve() for name in glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
 
 
 def is_in_a_project(folder: Path) -> bool:

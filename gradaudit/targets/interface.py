@@ -9,7 +9,7 @@ from gradaudit.common.records import Ending
 from gradaudit.source.patch import Changes
 from gradaudit.source.users import Users
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, Marker, Rehearsed, State, TargetSpec, Watched
+from gradaudit.targets.records import Case, CiJob, Inventory, Marker, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.selection import Selection
 from gradaudit.workers.serving import Loading
 
@@ -61,7 +61,7 @@ class Target(Protocol):
         """Describes the settings of the process, as loading has left them."""
         return {}
 
-    def jobs(self) -> dict[str, frozenset[str]]:
+    def jobs(self) -> dict[str, CiJob]:
         """Tells which cases each of the project's CI commands selects."""
         return {}
 
@@ -162,6 +162,10 @@ class Kind(ABC):
     @abstractmethod
     def describe_held(self, held: Mapping[str, list[str]], cases: Sequence[str]) -> str:
         """Says what a narrowed marker stays on, given the values that it names and the cases that those hold."""
+
+    def as_tests(self, spec: TargetSpec, users: Users) -> TargetSpec | None:
+        """Names the suite through which the project's CI runs these cases, if the target is not one itself."""
+        return None
 
     def switch_obstacle(self, users: Users) -> str:
         """Says why this project can have no `switch.patch`, if it cannot."""

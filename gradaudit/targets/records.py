@@ -201,6 +201,17 @@ class Inventory:
     uncollected: tuple[str, ...] = ()  # the suite's files that were not imported here, by node id
 
 
+class CiJob(NamedTuple):
+    """What one of the project's CI commands runs."""
+
+    cases: frozenset[str]  # at most
+    unread: frozenset[str]  # its words that may choose fewer, such as a shell's variable
+    options: frozenset[str]  # of the project's own, which may add parameters
+
+    def stands_in_for(self, other: "CiJob", case: str) -> bool:
+        return case in self.cases and self.unread <= other.unread and self.options >= other.options
+
+
 class State(NamedTuple):
     """What an ordinary run does with a case."""
 

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.autograd import Function
 
+from gradaudit.check.function_calls import plain_apply
 from gradaudit.source.backwards import Backward, Backwards
 from gradaudit.watch.torch_private import OP_TYPES, REGISTRARS, op_name, without_overrides
 
@@ -137,7 +138,7 @@ class Taps:
         return followers
 
     def _tap_functions(self) -> None:
-        original, classes = vars(Function)["apply"].__func__, self._classes
+        original, classes = plain_apply(), self._classes
 
         @wraps(original)
         def apply(cls: type[Function], *args: Any, **kwargs: Any) -> Any:

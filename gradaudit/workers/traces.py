@@ -20,6 +20,7 @@ _LARGEST_ORIGINAL = 100 << 20
 _GROUP_READS, _OTHERS_READ = 0o040, 0o004
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _NEW_PATH = {"os.mkdir": 0, "os.link": 1, "os.symlink": 1, "sqlite3.connect": 0}  # its place among the arguments
+_IN_A_FOLDER = ("os.remove", "os.mkdir")  # their last argument is a folder's descriptor
 _EVENTS = frozenset({"open", "os.rename", "os.remove", "os.truncate", *_NEW_PATH})
 
 _open: list["_Journal"] = []
@@ -63,7 +64,7 @@ class _Journal:
     def note(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._is_copying or (event == "open" and not arguments[2] & _WRITES):
             return
-        path = _absolute(arguments[_NEW_PATH.get(event, 0)])
+        path = _absolute(arguments[_NEW_PATH.get(event, 0)], arguments[-1] if event in _IN_A_FOLDER else -1)
         if event == "os.rename":
             self._rename(path, _absolute(arguments[1]))
         elif not os.path.lexists(path):
@@ -103,6 +104,7 @@ class _Journal:
                 self._is_copying = False
 
 
-def _absolute(name: Any) -> Path:
-    path = Path(os.fsdecode(name)).absolute()
+def _absolute(name: Any, folder: int = -1) -> Path:
+    """`folder` is the descriptor of the one that the name starts at, as `shutil.rmtree` gives it."""
+    path = Path(f"/dev/fd/{folder}" if folder >= 0 else "", os.fsdecode(name)).absolute()
     return path.parent.resolve() / path.name

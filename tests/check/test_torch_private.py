@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 from gradaudit.check import torch_private
 from gradaudit.check.derivatives.handwritten import Watch
+from gradaudit.check.function_calls import wrapping_functions
 from tests.check.kit import Counted, rnd, spoil, unmaterialized
 
 
@@ -108,7 +109,7 @@ def test_calls_of_functions_can_be_wrapped():
         seen.append(torch_private.name_of(function))
         return (torch_private.checkpointed(function, args) or call)()
 
-    with torch_private.wrapping_functions(wrap):
+    with wrapping_functions(wrap):
         output = checkpoint(apply, rnd(2), use_reentrant=True)
     apply(rnd(2))
     assert seen == ["CheckpointFunction", "Op"] and output.grad_fn.name() == "OpBackward"

@@ -20,6 +20,7 @@ from gradaudit.check.causes.places import calling_line, line_of
 from gradaudit.check.differences.layout import dense
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Explanation, Topic
+from gradaudit.check.function_calls import wrapping_functions
 from gradaudit.tensors.trees import tensors_in
 from gradaudit.tensors.widths import is_inexact
 
@@ -53,7 +54,7 @@ class _Taping(TorchFunctionMode):
     def recording(self) -> Iterator[None]:
         with (
             torch_private.uncompiled(),
-            torch_private.wrapping_functions(self._apply),
+            wrapping_functions(self._apply),
             self if self._lift else nullcontext(),
         ):
             yield

@@ -15,6 +15,7 @@ from gradaudit.check.differences.layout import dense
 from gradaudit.check.differences.passes import Gradients
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.errors import Explanation, Topic
+from gradaudit.check.function_calls import wrapping_functions
 
 
 def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Explanation]:
@@ -25,7 +26,7 @@ def maker_of_nan(problem: Problem, cotangent: Tensor, index: int) -> list[Explan
         torch_private.uncompiled(),
     ):
         warnings.simplefilter("ignore")
-        with torch_private.wrapping_functions(lambda f, args, apply: (torch_private.checkpointed(f, args) or apply)()):
+        with wrapping_functions(lambda f, args, apply: (torch_private.checkpointed(f, args) or apply)()):
             point = problem.point.again()
     sent: dict[Any, list[tuple[Any, bool]]] = {}  # by node, those that sent it a value that is not finite, and if NaN
 

@@ -12,7 +12,7 @@ import torch
 
 _HERE = Path(__file__).parent
 _CHECKER = f"{_HERE.parent}{os.sep}"
-_PASSED_OVER = (f"{Path(torch.__file__).parent}{os.sep}", f"{_HERE}{os.sep}", f"{_CHECKER}torch_private.py")
+_PASSED_OVER = (f"{Path(torch.__file__).parent}{os.sep}", f"{_HERE}{os.sep}", f"{_CHECKER}function_calls.py")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 

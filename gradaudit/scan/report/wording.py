@@ -61,7 +61,7 @@ def asides(conclusion: Conclusion) -> Iterator[str]:
     if files := conclusion.files_not_run:
         yield (
             f"The freed tests pass in their own files. {count(files, 'other file')} did not run with them, since the "
-            f"suite takes over {results.policy.rehearsal:g} s: let CI run it before you merge, or raise --rehearsal."
+            f"suite did not end in {results.policy.rehearsal:g} s. Let CI run them, or raise --rehearsal."
         )
     if changed := conclusion.changed:
         yield (

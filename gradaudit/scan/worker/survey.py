@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gradaudit.targets.interface import Target
-from gradaudit.targets.records import Inventory, State
+from gradaudit.targets.records import CiJob, Inventory, State
 
 
 def inventory(target: Target, dtypes: tuple[str, ...]) -> Inventory:
@@ -16,7 +16,7 @@ class Picture(NamedTuple):
     states: dict[str, State]
     schedule: list[list[str]]
     settings: dict[str, str]
-    jobs: dict[str, frozenset[str]]
+    jobs: dict[str, CiJob]
     imported: set[str]  # the patched files that were really loaded
 
 

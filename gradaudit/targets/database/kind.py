@@ -10,6 +10,7 @@ from gradaudit.common.words import summarize
 from gradaudit.ops.dtypes import DEVICES
 from gradaudit.source.patch import Change, Changes
 from gradaudit.source.rewrite import Sources, rewrite
+from gradaudit.source.users import Users
 from gradaudit.targets.database import edit
 from gradaudit.targets.database.aliases import ALIASES
 from gradaudit.targets.imports import enter_project
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from gradaudit.targets.database.base import Database
 
 _FORM = re.compile(r"(.+\.py|[\w.]+):(\w+)")
+_MAKES_TESTS = re.compile(rb"(?m)^test\w* = (?:gradaudit\.)?make_tests\(")
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ class _OurOpInfos(Kind):
     def describe_held(self, held: Mapping[str, list[str]], cases: Sequence[str]) -> str:
         return " and ".join(f"{axis} {summarize(values, most=3)}" for axis, values in held.items())
 
+    def as_tests(self, spec: TargetSpec, users: Users) -> TargetSpec | None:
+        files = [str(path) for path in users.files if _MAKES_TESTS.search(path.read_bytes())]
+        return TargetSpec(files[0], spec.cwd, more=tuple(files[1:])) if files else None
+
     def _optional(self, files: Iterable[str]) -> Iterable[str]:
         return files
 
@@ -112,6 +118,9 @@ class _TorchOpInfos(_OurOpInfos):
 
     def loading(self, spec: TargetSpec, case: Case | None = None) -> DatabaseLoading:
         return DatabaseLoading(spec, fast_job=case is not None and case.mode == "fast")
+
+    def as_tests(self, spec: TargetSpec, users: Users) -> None:
+        """Gives none: `make_tests` takes only our OpInfos."""
 
     def _optional(self, files: Iterable[str]) -> Iterable[str]:
         return ()  # torch's own modules are loaded in any case

@@ -19,8 +19,9 @@ _RUNNERS = {
     **dict.fromkeys(("justfile", "Justfile"), r"\bjust\b"),
     **dict.fromkeys(("pyproject.toml", "pixi.toml", "hatch.toml", "tox.toml"), r"\b(?:hatch|pixi|poe|pdm|tox|task)\b"),
 }
-_COMMAND = re.compile(r"(?<![\w.\[-])py\.?test(?![\w.=<>\]-])|\bPYTEST_\w*(?:OPTS|ARGS)\b")
+_COMMAND = re.compile(r"(?<![\w.\[-])py\.?test(?![\w.=<>:\]-])|\bPYTEST_\w*(?:OPTS|ARGS)\b")
 _NO_RUN = re.compile(r"""\b(?:install|deps|add)\b|^\W*pytest\W*(?:[=<>~].*)?,$|^\s*pytest\s*[=<>~]|\bname:""")
+_KEY = re.compile(r"[\s-]*([\w-]+)\s*[:=](?:\s|$)")
 _CHOICE = re.compile(r"""[\s"'=]-m(?:["'],)?[\s=]*(?:\\?"([^"\\]+)\\?"|'([^']+)'|(\w+))""")
 _GOES_ON = re.compile(r"[\\,(\[]\s*$")
 _GRAD = r"(?<![a-z])(?:auto)?(?:grad){1,2}(?:s|ients?|checks?)?(?![a-z])"
@@ -136,5 +137,8 @@ def _calls(text: str) -> Iterator[tuple[int, str]]:
         while end < len(lines) and (_GOES_ON.search(lines[end - 1]) or re.match(r"\s*-(?:-?\w)", lines[end])):
             end += 1
         options = " ".join(part.rstrip("\\ ") for part in [line[found.end() :], *lines[number:end]])
-        if choice_in(options) or not _NO_RUN.search(line):
+        # A line with nothing but the word may be an entry of a list, such as that of the packages to install.
+        key = next(filter(None, map(_KEY.match, reversed(lines[:number]))), None)
+        is_listed = not options.strip() and key and re.search("dep|requ|need|extra|name|install", key[1])
+        if choice_in(options) or not (_NO_RUN.search(line) or is_listed):
             yield number, options

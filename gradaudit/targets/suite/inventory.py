@@ -12,6 +12,7 @@ from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause, Ending, Outcome
 from gradaudit.common.words import count, summarize
 from gradaudit.source.backwards import Backward
+from gradaudit.source.layout import matches
 from gradaudit.targets.records import Case, Inventory, TargetSpec, Watched
 from gradaudit.targets.suite.ci_jobs import checks_left_out
 from gradaudit.targets.suite.hints import hints, require_marks
@@ -95,7 +96,7 @@ class Collected:
     def _unseen_files(self) -> list[Path]:
         """Finds the suite's files of tests that were not imported here."""
         project, root = self.sources.project, self.config.rootpath.resolve()
-        folders = [found for pattern in self.config.getini("testpaths") for found in root.glob(pattern)] or [root]
+        folders = [found for pattern in self.config.getini("testpaths") for found in matches(root, pattern)] or [root]
         seen = {*project.modules(), *(path.resolve() for path in {item.path for item in self.items.values()})}
         files = (path for path in project.users.files if path not in seen and self.sources.is_test_file(path))
         return [path for path in files if path.is_relative_to(root) and any(map(path.is_relative_to, folders))]

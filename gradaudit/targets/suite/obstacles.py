@@ -29,8 +29,7 @@ class Obstacles:
         self._sources, self._project, self._items = sources, sources.project, items
         self._unseen_users: dict[tuple[ast.AST, bool], str | None] = {}  # by statement at the top of a file
 
-    def of(self, number: int, ways: Iterable[Use]) -> str:
-        """`ways` are the calls by which tests come to a marker in a helper."""
+    def of(self, number: int) -> str:
         path, marker = self._sources.markers[number]
         source = self._project.source(path)
         if number in self._sources.observer.dormant:
@@ -44,8 +43,6 @@ class Obstacles:
         carriers = self._carriers(source, path, marker.node)
         if user := self._unseen_user(path, marker.form == "param" or is_fixture(marker.scope), carriers):
             return _UNSEEN.format(user)
-        if why := self.unseen_use(ways):
-            return why
         if place := next(self._unrun(source, path, marker, carriers), None):
             return f"the code at {place} did not run here, and may need it"
         # Unlike a mark, these act whenever the function is called.

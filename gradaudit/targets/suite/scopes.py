@@ -65,7 +65,8 @@ class MarkerScopes:
             axes = {CALL: [callers.groups[c] for c in cases]} if callers else self._axes(source, path, marker, cases)
             if not (marker.in_test or marker.skips):
                 ways = callers.ways if callers else self._shared.ways_to(Use(path, source, marker.node))
-            obstacle = marker.obstacle or (callers.obstacle if callers else self._obstacles.of(number, ways))
+            own = callers.obstacle if callers else self._obstacles.of(number) or self._shared.unseen_use(ways)
+            obstacle = marker.obstacle or own
             if marker.form == "guard" and not marker.in_test:
                 obstacle = obstacle or self._shared.doubt_in_callers(cases)
         return Marker(

@@ -25,7 +25,7 @@ from gradaudit.targets.endings import ending_of
 from gradaudit.targets.imports import Hook, Overlay
 from gradaudit.targets.interface import Meter, Target
 from gradaudit.targets.project import Project
-from gradaudit.targets.records import Case, Inventory, Lift, Rehearsed, State, TargetSpec, Watched
+from gradaudit.targets.records import Case, CiJob, Inventory, Lift, Rehearsed, State, TargetSpec, Watched
 from gradaudit.targets.suite.capture import ForkedCapture
 from gradaudit.targets.suite.ci_jobs import commands
 from gradaudit.targets.suite.fixtures import SharedFixtures
@@ -36,7 +36,7 @@ from gradaudit.targets.suite.kind import case_id
 from gradaudit.targets.suite.lift import OBSERVER
 from gradaudit.targets.suite.process_state import differences, module_state, settings
 from gradaudit.targets.suite.pytest_internals import is_skipped, tear_down, unittest_errors
-from gradaudit.targets.suite.selection import selected_by
+from gradaudit.targets.suite.selection import read_job
 from gradaudit.targets.suite.sites import Sites
 from gradaudit.targets.suite.sources import SuiteSources
 from gradaudit.targets.suite.starting import start_pytest
@@ -243,13 +243,9 @@ class Suite:
         """Leaves out the environment and the import path, which any new import may change."""
         return {name: text for name, text in settings().items() if name[0] != "$" and name != "sys.path"}
 
-    def jobs(self) -> dict[str, frozenset[str]]:
-        root, items, config = self.project.root, list(self._items.values()), self._session.config
-        return {
-            job.title: frozenset(case_id(item.nodeid, self._device) for item in selected_by(job, items, root, config))
-            for job in commands(root)
-            if job.is_run
-        }
+    def jobs(self) -> dict[str, CiJob]:
+        root, config, is_own = self.project.root, self._session.config, self._sources.is_in_a_conftest
+        return {job.title: read_job(job, self._items, root, config, is_own) for job in commands(root) if job.is_run}
 
     def _is_held(self, item: pytest.Item) -> bool:
         """Whether a marker holds it back that CI may act on, though pytest here would not."""

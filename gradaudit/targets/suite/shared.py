@@ -52,6 +52,7 @@ class Shared:
         for case, item in tests.items():
             if test := sites.definition(item):
                 self._cases_of.setdefault(test.node, []).append(case)
+        self._defined = set(self._cases_of)
 
     def cases(self, path: Path, function: ast.AST | None) -> list[str]:
         """Errs towards listing a test: the run of each shows whether it does meet the marker."""
@@ -84,7 +85,7 @@ class Shared:
                 ways = [Use(path, source, use), *self.ways_to(Use(path, source, use))]
                 cases = set(self.cases(path, function_of(source, call)))
                 all_ways += ways
-                if why := self._obstacles.unseen_use(ways):
+                if why := self.unseen_use(ways):
                     unfreeable |= dict.fromkeys(cases, why)
                 joined = [group for group in groups if not cases.isdisjoint(group[0])]
                 calls = [*(each for _, found in joined for each in found), (self._project.name(path), call)]
@@ -113,6 +114,17 @@ class Shared:
                     seen.add(use.node)
                     found.append(use)
         return found[1:]
+
+    def unseen_use(self, ways: Collection[Use]) -> str:
+        """Says why one of the ways may be taken by a test that was not collected here."""
+        functions = ((way, function_of(way.source, way.node)) for way in ways)
+        tests = ((way, test) for way, test in functions if test and self._conventions.is_test(way.source, test))
+        undefined = (
+            f"{test.name} at {self._project.name(way.path)}:{test.lineno} may use it too, and was not collected"
+            for way, test in tests
+            if test not in self._defined
+        )
+        return self._obstacles.unseen_use(ways) or next(undefined, "")
 
     def branches(self, ways: Iterable[Use]) -> tuple[Branch, ...]:
         """Picks the ways that a test may pass without taking."""

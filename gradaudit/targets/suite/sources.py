@@ -55,6 +55,9 @@ class SuiteSources:
     def _is_served(self, file: str) -> bool:
         return self.project.owns(path := Path(file).resolve()) and self.serves_tests(path)
 
+    def is_in_a_conftest(self, string: str) -> bool:
+        return any(re.search(rf"""["']{re.escape(string)}["']""", text) for text in self._conftests.values())
+
     def conventions(self) -> Conventions:
         lines = (str(line).partition(":") for line in self._config.getini("markers"))
         descriptions = {name.strip(): text.strip() for name, _, text in lines if "(" not in name}
@@ -65,9 +68,8 @@ class SuiteSources:
 
         def is_switched(mark: str) -> bool:
             options = (name.replace("_", "") for name in vars(self._config.option))
-            is_named = any(re.search(rf"""["']{mark}["']""", text) for text in self._conftests.values())
             return (
-                is_named
+                self.is_in_a_conftest(mark)
                 or mark in self._unwanted
                 or any(re.fullmatch(f"(run|skip|with)?{mark}", name) for name in options)
             )
