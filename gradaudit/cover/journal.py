@@ -41,6 +41,7 @@ class Called(Struct, frozen=True, tag=True):
     compiled: bool  # so that it may have no backward of its own
     file: str = ""  # its snapshot
     why_not: str = ""  # there is none
+    turn: tuple[bool, bool] = (False, False)  # whether it is trivial, and new only in a pair. Those are replayed last
 
 
 Event = Started | Ended | Defined | CheckRan | Called

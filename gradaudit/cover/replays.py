@@ -26,7 +26,6 @@ else:
     replay = RemoteModule("gradaudit.cover.worker.replay")
 
 _SECONDS_EACH = 30.0  # for the calls of one callable. Those that are left then are passed over
-_MOST_CALLS = 32  # of one callable: each worker that a test has killed kept its own
 
 
 @dataclass
@@ -77,7 +76,7 @@ class Replayer:
         results, served, written = list[CallResult](), list[str](), list[Entry]()
         for name, calls in groups.items():
             with slot.lease(Recipe(self.loading, replay.warm)) as worker:
-                found = self._replay(worker, calls[:_MOST_CALLS], served)
+                found = self._replay(worker, calls, served)
                 results += found.values()
                 if found and worker.alive:
                     row = _row(backward, seen, list(found.values()), served, reason)
@@ -87,9 +86,9 @@ class Replayer:
         return Settled(backward, _row(backward, seen, results, served, reason), written)
 
     def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, CallResult]:
-        """Compares the calls, smallest first, and adds the inputs that get a gradient to `served`."""
+        """Compares the calls, the most telling and smallest first, and adds the inputs that get a gradient to `served`."""
         found, began = {}, clock.now()
-        for call in sorted(calls, key=lambda call: (self.loading.folder / call.file).stat().st_size):
+        for call in sorted(calls, key=lambda call: (call.turn, (self.loading.folder / call.file).stat().st_size)):
             if clock.now() - began > _SECONDS_EACH:
                 found[call.file] = CallResult("inconclusive", "The time for its replay ran out.", test=call.test)
                 continue

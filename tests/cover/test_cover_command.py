@@ -9,7 +9,6 @@ import pytest
 from torch.autograd.gradcheck import GradcheckError
 
 from gradaudit.cover import database
-from gradaudit.cover.worker.recorder import MOST_CALLS
 from gradaudit.ops.checking import check_op, our_samples
 from tests.cover.rough import FILES
 from tests.helpers import ROOT, gradaudit, project
@@ -105,7 +104,7 @@ def test_only_what_a_check_differentiates_is_checked(rough):
 
 def test_thousands_of_calls_leave_few_and_a_late_flag_is_among_them(rough):
     calls = rough[3]["Scaled"]["calls"]
-    assert len(calls) <= MOST_CALLS and calls[0]["test"].endswith("test_rare_flag")
+    assert len(calls) <= 32 and calls[0]["test"].endswith("test_rare_flag")
 
 
 def test_the_suite_goes_on_after_a_test_ends_it_and_the_checkout_stays_as_it_was(rough, quiet):

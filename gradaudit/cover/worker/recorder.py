@@ -1,45 +1,67 @@
-"""Chooses the few calls of each backward that are kept: those that show something new."""
+"""Chooses the few calls of each backward that are kept: those with a new trait, or a new pair of traits."""
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from enum import Enum
-from itertools import count
-from typing import Any, NamedTuple
-
-import torch
-from torch import Tensor
+from itertools import combinations, count
 
 from gradaudit.common.records import storable
 from gradaudit.cover.journal import Called, EventLog
+from gradaudit.cover.worker import traits
+from gradaudit.cover.worker.settings import Settings
 from gradaudit.cover.worker.snapshot import Snapshot
-from gradaudit.tensors.binding import requires_grad
-from gradaudit.watch.inputs import named_arguments
+from gradaudit.cover.worker.traits import SMALL, TRIVIAL, Trait
+from gradaudit.watch.inputs import named_arguments, named_tensors
 from gradaudit.watch.taps import Form, Sighting, Tap
 from gradaudit.watch.torch_private import is_traced
 
-MOST_CALLS = 32  # of one backward
-_MOST_VALUES = 4  # of one trait that count as new
-_MOST_OPTIONS = 8  # of one argument
-_MOST_LARGE = 2
+_MOST_LARGE = 2  # calls that are kept for their geometry
+_NUMBERS_IN_PAIRS = 1 << 22  # in all the calls that are kept for a pair
+_MOST_PAIRED = 24  # traits of a call
 _MOST_FAILURES = 4
 _ALIKE = 8
 _EXACT_GLANCES, _GLANCES = 256, 65_521
-_SMALL = 4096  # numbers in a call
 
 
-class Trait(NamedTuple):
-    name: str
-    value: Hashable
-    most: int = _MOST_VALUES
+@dataclass
+class _Places:
+    """The room for calls, and what those in it show. Pairs have their own, so that they crowd out no late option."""
+
+    for_traits: int
+    for_pairs: int
+    numbers: int = _NUMBERS_IN_PAIRS
+    seen: dict[str, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
+    pairs: set[tuple[Trait, Trait]] = field(default_factory=set)
+
+    def wants_one(self, found: list[Trait]) -> bool:
+        return self.for_traits > 0 and any(self._counts(t) and t.value not in self.seen[t.name] for t in found)
+
+    def wants_a_pair(self, found: list[Trait], size: int) -> bool:
+        has_room = self.for_pairs > 0 and size <= self.numbers
+        return has_room and not self.pairs.issuperset(combinations(filter(self._counts, found), 2))
+
+    def take(self, alone: list[Trait], paired: list[Trait], size: int, *, for_a_pair: bool) -> None:
+        for trait in filter(self._counts, [*alone, *paired]):
+            self.seen[trait.name].add(trait.value)
+        self.pairs.update(combinations(paired, 2))
+        if for_a_pair:
+            self.for_pairs -= 1
+            self.numbers -= size
+        else:
+            self.for_traits -= 1
+
+    def _counts(self, trait: Trait) -> bool:
+        values = self.seen[trait.name]
+        return len(values) < trait.most or trait.value in values
 
 
 @dataclass
 class _Kept:
-    seen: dict[str, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
+    # What was seen only at a trivial size is still new at another.
+    trivial: _Places = field(default_factory=lambda: _Places(for_traits=16, for_pairs=16))
+    others: _Places = field(default_factory=lambda: _Places(for_traits=32, for_pairs=64))
     glances: dict[int, int] = field(default_factory=dict)  # how often each was seen
-    small: int = 0
     large: int = 0
     failures: int = 0
     traced: bool = False
@@ -47,13 +69,10 @@ class _Kept:
     def is_routine(self, sighting: Sighting) -> bool:
         """Passes over ever more of the calls that look alike at a glance, which costs far less than their traits."""
         exact = len(self.glances) < _EXACT_GLANCES  # past that, some number differs in every call
-        glance = hash(tuple([_glance(value, exact) for value in (*sighting.args, *sighting.kwargs.values())]))
-        times = self.glances[glance % _GLANCES] = self.glances.get(glance % _GLANCES, 0) + 1
+        values = (*sighting.args, *sighting.kwargs.values())
+        glance = hash((Settings.now(), *[traits.glance(value, exact) for value in values])) % _GLANCES
+        times = self.glances[glance] = self.glances.get(glance, 0) + 1
         return times > _ALIKE and times % (times // _ALIKE + 1) != 0
-
-    def is_new(self, trait: Trait) -> bool:
-        values = self.seen[trait.name]
-        return len(values) < trait.most and trait.value not in values
 
 
 class Recorder:
@@ -66,21 +85,24 @@ class Recorder:
 
     def __call__(self, sighting: Sighting) -> None:
         kept = self._kept[sighting.tap]
-        if kept.small + kept.large >= MOST_CALLS or kept.failures >= _MOST_FAILURES:
+        if kept.failures >= _MOST_FAILURES or kept.is_routine(sighting):
             return
-        if kept.is_routine(sighting):
-            return
-        if is_traced():
-            if not kept.traced:
-                kept.traced = True
-                self._write(sighting, why_not="It is called only under a transform or a tracer, such as vmap.")
-            return
-        arguments = named_arguments(sighting)
-        size = sum(value.numel() for value in arguments.values() if isinstance(value, Tensor))
-        traits = list(_options(arguments))
-        if size <= _SMALL or kept.large < _MOST_LARGE:  # further large calls must take another path to be worth it
-            traits += [Trait("test", self.test.partition("[")[0]), *_geometry(arguments, size)]
-        if not any(map(kept.is_new, traits)):
+        if not is_traced():
+            self._consider(sighting, kept)
+        elif not kept.traced:
+            kept.traced = True
+            self._write(sighting, why_not="It is called only under a transform or a tracer, such as vmap.")
+
+    def _consider(self, sighting: Sighting, kept: _Kept) -> None:
+        arguments, tensors = named_arguments(sighting), named_tensors(sighting)
+        numbers = [tensor.numel() for tensor in tensors.values()]
+        size, trivial = sum(numbers), max(numbers, default=0) <= TRIVIAL
+        places, options = kept.trivial if trivial else kept.others, list(traits.options(arguments))
+        alone, paired = [*options, *traits.switches(arguments)], [*options, *traits.sizes(tensors)][:_MOST_PAIRED]
+        if size <= SMALL or kept.large < _MOST_LARGE:  # further large calls must take another path to be worth it
+            alone += [Trait("test", self.test.partition("[")[0]), *traits.geometry(arguments, size)]
+        for_a_pair = not places.wants_one(alone)
+        if for_a_pair and not places.wants_a_pair(paired, size):
             return
         file = self._journal.folder / f"{os.getpid()}-{next(self._numbers)}.call"
         try:
@@ -89,52 +111,13 @@ class Recorder:
             kept.failures += 1
             self._write(sighting, why_not=storable(f"Its arguments cannot be kept: {error}"))
             return
-        for trait in filter(kept.is_new, traits):
-            kept.seen[trait.name].add(trait.value)
-        kept.large += size > _SMALL
-        kept.small += size <= _SMALL
-        self._write(sighting, file=file.name)
+        places.take(alone, paired, size, for_a_pair=for_a_pair)
+        kept.large += size > SMALL
+        self._write(sighting, file=file.name, turn=(trivial, for_a_pair))
 
-    def _write(self, sighting: Sighting, *, file: str = "", why_not: str = "") -> None:
+    def _write(
+        self, sighting: Sighting, *, file: str = "", why_not: str = "", turn: tuple[bool, bool] = (False, False)
+    ) -> None:
         tap = sighting.tap
         assert tap.backward
-        self._journal.write(Called(tap.backward, tap.name, self.test, tap.form is Form.COMPILED, file, why_not))
-
-
-def _geometry(arguments: dict[str, Any], size: int) -> Iterator[Trait]:
-    tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
-    yield Trait("size", (size > 1) + (size > 16) + (size > _SMALL))
-    yield Trait("shapes", tuple(tuple(tensor.shape) for tensor in tensors if not tensor.is_nested))
-    yield Trait(f"at rank {min(tensors[0].ndim, 2) if tensors else 0}", tuple(map(_summary, arguments.values())))
-
-
-def _options(arguments: dict[str, Any]) -> Iterator[Trait]:
-    """Describes a call by what a backward may branch on."""
-    yield Trait(
-        "differentiated", tuple(requires_grad(value) and torch.is_grad_enabled() for value in arguments.values())
-    )
-    yield Trait("flags", tuple(value for value in arguments.values() if isinstance(value, bool)))
-    for name, value in arguments.items():
-        yield Trait(f"argument {name}", _summary(value), most=_MOST_OPTIONS)
-
-
-def _glance(value: Any, exact: bool) -> Hashable:
-    if isinstance(value, Tensor):
-        return value.ndim, value.requires_grad, exact and value.numel().bit_length()
-    if type(value) in (int, float):
-        return exact and (value, value < 0)  # -1 and -2 have one hash
-    return _summary(value)
-
-
-def _summary(value: Any) -> Hashable:
-    if isinstance(value, Tensor):
-        if value.is_cpu and not value.ndim and not value.requires_grad:  # an option, in all but its type
-            return value.item()
-        return value.ndim, value.is_complex(), value.layout is torch.strided and value.is_contiguous()
-    if isinstance(value, str):
-        return value[:100]
-    if isinstance(value, int | float | Enum | torch.dtype | None):
-        return value
-    if isinstance(value, tuple | list):
-        return tuple(item if isinstance(item, int) else type(item).__name__ for item in value[:8])
-    return type(value).__name__, getattr(value, "training", None) is True
+        self._journal.write(Called(tap.backward, tap.name, self.test, tap.form is Form.COMPILED, file, why_not, turn))

@@ -74,7 +74,12 @@ def _described(call: Call) -> str:
 
 
 def compared(snapshot: Snapshot) -> Replayed:
-    given = Rerun(snapshot, snapshot.tensors, tuple(snapshot.inputs))
+    with snapshot.settings.of_both_passes():
+        return _compared(Rerun(snapshot, snapshot.tensors, tuple(snapshot.inputs)))
+
+
+def _compared(given: Rerun) -> Replayed:
+    snapshot = given.snapshot
     if snapshot.form is Form.COMPILED and not _has_cpp_backward(given):
         return Replayed(CallResult("inconclusive"), has_backward=False)
     if not given.chosen:

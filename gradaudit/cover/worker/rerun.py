@@ -55,7 +55,8 @@ class Rerun:
             tensors[number].requires_grad_()
         call = self.snapshot.given(tensors)
         random.seed(0)
-        outputs = [y for y in tensors_returned(call.run()) if is_inexact(y)]
+        with self.snapshot.settings.of_the_forward():
+            outputs = [y for y in tensors_returned(call.run()) if is_inexact(y)]
         return self.after(outputs if self.kept is None else [outputs[index] for index in self.kept])
 
     def run(self, *inputs: Tensor, seed: int = 0) -> list[Tensor]:
