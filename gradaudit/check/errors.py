@@ -77,6 +77,7 @@ class GradientMismatch(GradcheckError):
         self.seed = seed
         self.input_name = witness.input.name if witness else input_name  # whose derivative has wrong values
         self.causes: tuple[Explanation, ...] = ()
+        self.finding = message.partition("\n")[0]  # in a line, without advice that only a checker's caller can take
 
     def is_about(self, *topics: Topic) -> bool:
         """Whether one of its causes has one of these topics."""
@@ -91,9 +92,17 @@ class Inconclusive(Exception):
         self.modes = modes
         self.seed = seed
         self.causes: tuple[Explanation, ...] = ()
+        self.finding = message.partition("\n")[0]  # as in `GradientMismatch`
 
 
 Failure = TypeVar("Failure", GradientMismatch, Inconclusive)
+
+
+def with_advice(error: Failure, advice: str) -> Failure:
+    """Adds to the message's first line which argument to change. Its `finding` stays as it is."""
+    first, newline, rest = str(error).partition("\n")
+    error.args = (f"{first} {advice}{newline}{rest}",)
+    return error
 
 
 def with_causes(error: Failure, *causes: Explanation) -> Failure:

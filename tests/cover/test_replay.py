@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gradaudit.cover.worker import rerun
 from gradaudit.cover.worker.replay import compared
 from gradaudit.cover.worker.snapshot import MOST_BYTES, Snapshot, TooLarge
 from gradaudit.tensors.structure import PATTERNS, Structure, structures
@@ -171,6 +172,39 @@ def test_each_planted_backward_gets_its_answer(name):
 @pytest.mark.parametrize(("scale", "answer"), [(2, "agrees"), (1, "differs")])
 def test_randomness_excuses_no_bias(scale, answer):
     assert compared(snapshot(dropout(scale), rnd(6, 8))).result.replay == answer
+
+
+@pytest.mark.parametrize(("limit", "value"), [("time_limit", 1e-12), ("max_calls", 1)])
+def test_a_note_names_no_argument_of_the_checker(monkeypatch, limit, value):
+    monkeypatch.setitem(rerun._LIMITS, limit, value)
+    found = compared(snapshot(function(torch.sin, lambda g, x: g * x.cos() * (1 + 1e-3 * x.sign())), rnd(40))).result
+    assert found.replay == "inconclusive" and found.note and limit not in found.note, found
+
+
+def test_a_replay_has_the_default_dtype_of_its_call():
+    def forward(x):
+        return x * (1 + torch.finfo(torch.get_default_dtype()).bits)
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        taken = snapshot(function(forward, lambda g, x: g * 65), X)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert compared(taken).result.replay == "agrees" and torch.get_default_dtype() is torch.float32
+
+
+@pytest.mark.parametrize(("factor", "answer"), [(1, "agrees"), (2, "differs")])
+def test_a_replay_has_the_autocast_of_its_call(factor, answer):
+    def forward(x, w):  # refuses float64, and without autocast its mixed dtypes
+        assert x.dtype is torch.float32
+        return x @ w
+
+    def backward(g, x, w):
+        return factor * (g @ w.T).float(), x.T.to(g) @ g
+
+    with torch.autocast("cpu"):
+        taken = snapshot(function(forward, backward), X, rnd(4, 2).bfloat16())
+    assert compared(taken).result.replay == answer
 
 
 def test_a_snapshot_exchanges_a_tensor_wherever_it_stands_and_forgets_what_a_call_did():

@@ -11,6 +11,7 @@ from gradaudit.check.derivatives.analytic import Analytic, Projection, Singles, 
 from gradaudit.check.differences.draws import HEAVIEST, LIGHT, LIGHTEST
 from gradaudit.check.differences.layout import halve, largest, only, span_of
 from gradaudit.check.differences.problem import Problem
+from gradaudit.check.errors import with_advice
 
 BLOCK = 2**25  # the most numeric entries held at once, unless a single column is longer
 _TILE = 2**18
@@ -145,10 +146,8 @@ class Reverse(Analytic):
                 if gap > options.nondet_tol:
                     break
         if gap > options.nondet_tol:
-            raise options.mismatch(
-                f"Backward is not reentrant: two runs on the same cotangent differ by {gap:.3g}, "
-                f"and nondet_tol is {options.nondet_tol}. Raise it for a nondeterministic kernel."
-            )
+            error = options.mismatch(f"Backward is not reentrant: two runs on the same cotangent differ by {gap:.3g}.")
+            raise with_advice(error, f"Raise nondet_tol, which is {options.nondet_tol}, for a nondeterministic kernel.")
 
     def _all_rows(self) -> Tensor:
         return torch.stack([self.line(row) for row in self.source.whole])

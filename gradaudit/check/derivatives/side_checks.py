@@ -11,6 +11,7 @@ from gradaudit.check.differences.layout import dense, largest
 from gradaudit.check.differences.passes import Gradients, Tensors
 from gradaudit.check.differences.problem import Problem
 from gradaudit.check.differences.sparse import is_sparse
+from gradaudit.check.errors import with_advice
 from gradaudit.check.torch_private import legacy_vmap, with_undefined_gradient
 
 
@@ -45,9 +46,9 @@ def check_zero_cotangents(problem: Problem, *, undefined: bool, kinds: bool) -> 
     try:
         nonzero = _any_nonzero(map(from_zeros, (live, *singly)), problem)
     except RuntimeError as error:
-        raise options.mismatch(f"The backward cannot handle undefined output grads. {advice}") from error
+        raise with_advice(options.mismatch("The backward cannot handle undefined output grads."), advice) from error
     if nonzero:
-        raise options.mismatch(f"Undefined output grads give a gradient that is not zero. {advice}")
+        raise with_advice(options.mismatch("Undefined output grads give a gradient that is not zero."), advice)
 
 
 def _any_nonzero(results: Iterable[Gradients], problem: Problem) -> bool:

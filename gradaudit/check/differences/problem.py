@@ -26,6 +26,7 @@ from gradaudit.check.differences.options import (
     precision_of_dtypes,
 )
 from gradaudit.check.differences.passes import Gradients, Pass, Passes, Roots, Tensors
+from gradaudit.check.errors import with_advice
 from gradaudit.check.torch_private import backward, cpu_matmul_format, graph_dtypes
 from gradaudit.tensors.strides import copy_with_strides
 
@@ -169,7 +170,8 @@ class Problem:
         self.calls += 1
         stopwatch = self.options.stopwatch
         if stopwatch.read() > stopwatch.deadline:
-            raise self.options.inconclusive("The time limit ran out. Raise time_limit, or use smaller inputs.")
+            doubt = self.options.inconclusive("The time limit ran out.")
+            raise with_advice(doubt, "Raise time_limit, or use smaller inputs.")
 
     def forecast(self, calls: int) -> tuple[float, bool]:
         """Gives the seconds that so many more calls would take, and whether the time limit allows them."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gradaudit.check.differences.ladder import Direction
 from gradaudit.check.differences.problem import OutOfCalls, Problem
+from gradaudit.check.errors import with_advice
 from gradaudit.check.judges.judge import Judge, mismatch
 from gradaudit.check.judges.opinion import Conviction, SecondOpinion
 
@@ -112,9 +113,8 @@ class CarefulJudge(_DoubtingJudge):
         if calls > self._max_calls or not in_time:
             self.conclude()
             limit = "max_calls" if calls > self._max_calls else "time_limit"
-            raise self.options.inconclusive(
-                f"{self._news(calls, entries, seconds)} Raise {limit}, or use smaller inputs."
-            )
+            doubt = self.options.inconclusive(self._news(calls, entries, seconds))
+            raise with_advice(doubt, f"Raise {limit}, or use smaller inputs.")
         super().admit(calls, entries)
 
     def unmoved_columns(self) -> Sequence[int]:

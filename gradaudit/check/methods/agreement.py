@@ -19,7 +19,7 @@ from gradaudit.check.differences.layout import Layout, halve, largest, only, par
 from gradaudit.check.differences.options import DOUBLE
 from gradaudit.check.differences.problem import cancellation
 from gradaudit.check.differences.secant import reach
-from gradaudit.check.errors import GradientMismatch, Witness
+from gradaudit.check.errors import GradientMismatch, Witness, with_advice
 from gradaudit.check.judges.judge import describe_entry
 from gradaudit.check.methods.differing import Differences, Tolerance
 from gradaudit.check.methods.finite import first
@@ -140,11 +140,12 @@ class Agreement:
                 lasting &= self._differences(self.sides.at(columns.rounded(position + sign * move)), vector).suspects()
         if not lasting.any() and gaps.error.isfinite().all():
             index = gaps.coordinate(gaps.worst(suspects))
-            raise problem.options.inconclusive(
+            doubt = problem.options.inconclusive(
                 f"The derivative of {gaps.layout.place(index)} is {gaps.found[index].item():.3g}, and "
                 f"{gaps.wanted[index].item():.3g} in float64, but they agree when the inputs move by two roundings of "
-                "their tensors' size. A small input may round onto a kink. Check at another point, or pass reference=."
+                "their tensors' size. A small input may round onto a kink."
             )
+            raise with_advice(doubt, "Check at another point, or pass reference=.")
 
     @property
     def _may_saturate(self) -> bool:

@@ -21,7 +21,7 @@ from gradaudit.check.derivatives.reading import Reading, along
 from gradaudit.check.differences.layout import largest, part, restrict, rms
 from gradaudit.check.differences.options import SINGLE
 from gradaudit.check.differences.secant import Secant, normalised, reach, thorough
-from gradaudit.check.errors import GradientMismatch
+from gradaudit.check.errors import GradientMismatch, with_advice
 
 _SHARP = 0.035  # a resolution that needs no better step
 _SHARP_TAIL = 0.4
@@ -90,10 +90,11 @@ class Sums:
         ends = [_Move(move.input, _TAIL_STRIDE * tails * move.direction, is_tail=True) for move in whole]
         self._settle_all([end for end in ends if 0 < part(tails, spans[end.input]).sum() < len(spans[end.input])])
         if self._doubts:
-            raise self._problem.options.inconclusive(
+            doubt = self._problem.options.inconclusive(
                 f"In this precision, finite differences confirm the derivative in {self._doubts[0]}: a kink, a tie, "
-                "or slopes that rounding hides. Check at another point, or pass reference=."
+                "or slopes that rounding hides."
             )
+            raise with_advice(doubt, "Check at another point, or pass reference=.")
         return max(resolution, self._slack)
 
     def _settle_all(self, moves: list[_Move]) -> list[float]:

@@ -228,5 +228,7 @@ def _difference(rerun: Rerun, mismatch: GradientMismatch) -> str:
 
 
 def _gist(error: Exception) -> str:
+    if isinstance(error, GradientMismatch | Inconclusive):
+        return error.finding
     line = str(error).strip().partition("\n")[0]
-    return line if isinstance(error, GradientMismatch | Inconclusive) else f"{type(error).__name__}: {line}"
+    return f"{type(error).__name__}: {line}"
