@@ -125,7 +125,7 @@ def _under_one_convention(found: dict[str, CallResult]) -> dict[str, CallResult]
     notes = {name: each.note for each in found.values() for name in each.in_tangent_space}
     return {
         file: replace(each, replay="inconclusive", note=notes[each.about], excused=True)
-        if each.about in notes and each.replay != "agrees"
+        if each.about in notes and each.replay in ("differs", "surrogate")
         else each
         for file, each in found.items()
     }

@@ -1,6 +1,6 @@
 """What the values of a tensor may obey, such as symmetry: telling it, imposing it, and moving along it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import torch
@@ -15,6 +15,7 @@ Pattern = Literal[
     "lower triangular",
     "upper triangular",
     "orthogonal",
+    "rigid",  # [R | t] with R orthogonal, alone or above the row [0 ... 0 1]
     "simplex",
     "unit norm",
 ]
@@ -25,7 +26,7 @@ _TOLERANCE = 2e-5  # of the largest value. Tests build their inputs in float32
 
 class Structure(NamedTuple):
     pattern: Pattern
-    dim: int = -1  # along which a vector lies. Matrices are the last two
+    dim: int = -1  # along which a vector lies. Matrices are the last two; with -2, a rigid one is transposed
 
     def __str__(self) -> str:
         return {"simplex": "on the simplex", "unit norm": "of unit norm"}.get(self.pattern, self.pattern)
@@ -33,6 +34,9 @@ class Structure(NamedTuple):
     def fits(self, shape: Sequence[int], least: int = 1) -> bool:
         if self.pattern in _OF_VECTORS:
             return len(shape) >= max(-self.dim, self.dim + 1) and shape[self.dim] >= least
+        if self.pattern == "rigid" and len(shape) >= 2:
+            rows, columns = shape[-3 - self.dim], shape[self.dim]
+            return columns > 2 and rows in (columns - 1, columns)
         return len(shape) >= 2 and shape[-1] == shape[-2] >= least
 
     def holds(self, x: Tensor) -> bool:
@@ -47,6 +51,8 @@ class Structure(NamedTuple):
             return False
         if self.pattern == "orthogonal":
             return bool((x.mH @ x - _identity(x)).abs().max() <= 4 * tolerance)
+        if self.pattern == "rigid":  # a long translation must not widen the tolerance
+            return bool((self.along(x) - x).abs().max() <= 2 * tolerance)
         if self.pattern in ("lower triangular", "upper triangular"):
             tolerance = 0
         return bool((self.along(x) - x).abs().max() <= tolerance * x.abs().max())
@@ -64,6 +70,8 @@ class Structure(NamedTuple):
                 return x.triu()
             case "orthogonal":  # a step of Newton's iteration for the polar factor
                 return x @ (3 * _identity(x) - x.mH @ x) / 2
+            case "rigid":
+                return self._with_rotation(x, Structure("orthogonal").along)
             case "simplex":
                 return x / x.sum(self.dim, keepdim=True)
             case "unit norm":
@@ -81,14 +89,25 @@ class Structure(NamedTuple):
                 wide = wide + torch.diag_embed(diagonal.abs() + wide.abs().max() - diagonal)
             case "orthogonal":  # a rotation, which more ops accept than a reflection
                 wide = torch.linalg.matrix_exp(2 * (wide - wide.mH) / wide.abs().max())
+            case "rigid":
+                wide = self._with_rotation(wide, Structure("orthogonal").imposed)
             case "simplex":
                 wide = wide.abs() + wide.abs().max() / 10
         return self.along(wide).to(x.dtype)
+
+    def _with_rotation(self, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """Changes a rigid transform's rotation, keeps its translation, and resets a homogeneous row."""
+        x = x.transpose(self.dim, -1)
+        size = x.shape[-1] - 1
+        top = torch.cat([change(x[..., :size, :size]), x[..., :size, size:]], -1)
+        last = _identity(x)[size : x.shape[-2]].expand(*x.shape[:-2], -1, -1)
+        return torch.cat([top, last], -2).transpose(self.dim, -1)
 
 
 def structures(x: Tensor) -> list[Structure]:
     """Lists what a floating-point tensor obeys."""
     candidates = [Structure(pattern) for pattern in PATTERNS if pattern not in _OF_VECTORS]
+    candidates.append(Structure("rigid", -2))
     candidates += [Structure(pattern, -1 - back) for pattern in _OF_VECTORS for back in range(x.ndim)]
     return [structure for structure in candidates if structure.holds(x)]
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradaudit.cover.worker import rerun
+from gradaudit.cover.worker import conventions, rerun
 from gradaudit.cover.worker.replay import compared
 from gradaudit.cover.worker.snapshot import MOST_BYTES, Snapshot, TooLarge
 from gradaudit.tensors.structure import PATTERNS, Structure, structures
@@ -68,6 +68,11 @@ def half_padded(g, q):
 
 def root_backward(g, a):
     return g @ torch.linalg.cholesky(a).inverse() / 2
+
+
+def solved(g):
+    """Drops a right-hand side below its tolerance, where no tracer sees it."""
+    return g * bool(abs(g.numpy()).max() > 1e-8)
 
 
 X, SPD = rnd(3, 4), obeying("positive definite", 3, 3)
@@ -144,6 +149,21 @@ CASES = {
         "inconclusive",
         "metric",
     ),
+    "solver": (
+        lambda x, y: x * y.sin(),
+        lambda g, x, y: (solved(g) * y.sin(), solved(g) * x * y.cos()),
+        [X, X + 1],
+        "inconclusive",
+        "tiny",
+    ),
+    "wrong solver": (torch.sin, lambda g, x: solved(g) * x.cos() * 1.1, [X], "differs", ""),
+    "exact, and called at a jump": (
+        lambda x: x.sin() + (x > 0),
+        lambda g, x: g * x.cos(),
+        [torch.zeros(1)],
+        "inconclusive",
+        "jumps",
+    ),
     "swapped": (torch.matmul, lambda g, a, b: (a.T @ g, g @ b.T), [rnd(3, 3), rnd(3, 3, seed=1)], "differs", ""),
     "no projection": (lambda x: x / x.norm(), lambda g, x: g / x.norm(), [X], "differs", ""),
     "masked": (torch.exp, lambda g, x: g * x.exp(), [X.masked_fill(X < 0, -torch.inf)], "agrees", ""),
@@ -207,6 +227,46 @@ def test_a_replay_has_the_autocast_of_its_call(factor, answer):
     assert compared(taken).result.replay == answer
 
 
+def test_the_gradient_itself_is_no_natural_gradient():
+    def backward(g, x, y):  # y has next to no effect, and a solver's noise for a gradient
+        return g * x.cos(), 1e-7 * g.flip(0)
+
+    taken = snapshot(function(lambda x, y: x.sin() + y * 1e-3, backward), X.double(), X.double() + 1)
+    assert not conventions.natural_gradient(rerun.Rerun(taken, taken.tensors, (0, 1)))
+
+
+def moved_length(factor):
+    """Gives |R t|^2 / 2, with a backward that counts on R to keep lengths."""
+
+    def backward(g, pose):
+        size, gradient = pose.shape[-1] - 1, torch.zeros_like(pose)
+        gradient[..., :size, size] = factor * g * pose[..., :size, size]
+        return gradient
+
+    def forward(pose):
+        size = pose.shape[-1] - 1
+        return (pose[..., :size, :size] @ pose[..., :size, size:]).square().sum() / 2
+
+    return forward, backward
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3, 3), (3, 4), (4, 4)])
+@pytest.mark.parametrize(("factor", "answer"), [(1, "agrees"), (2, "differs")])
+def test_a_backward_may_count_on_a_rigid_transform(shape, factor, answer):
+    forward, backward = moved_length(factor)
+    pose = obeying("rigid", 2, *shape)
+    assert compared(snapshot(function(forward, backward), pose)).result.replay == answer
+    transposed = function(lambda x: forward(x.mT), lambda g, x: backward(g, x.mT).mT)
+    assert compared(snapshot(transposed, pose.mT)).result.replay == answer
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (4, 4)])
+def test_a_pose_of_only_zeros_and_ones_is_no_difference(shape):
+    pose = torch.eye(*shape)
+    pose[0, 3] = 1
+    assert compared(snapshot(function(*moved_length(1)), pose)).result.replay != "differs"
+
+
 def test_a_snapshot_exchanges_a_tensor_wherever_it_stands_and_forgets_what_a_call_did():
     layer, log, lock = torch.nn.Linear(4, 2), [], threading.Lock()
 
@@ -232,7 +292,7 @@ def test_a_call_past_the_limit_is_refused_before_it_is_copied():
 @settings(max_examples=40)
 @given(st.sampled_from(PATTERNS), st.integers(2, 5), st.integers(0, 99))
 def test_an_imposed_structure_is_seen_and_kept_and_random_values_have_none(pattern, size, seed):
-    x, structure = rnd(2, size, size, seed=seed).double(), Structure(pattern)
+    x, structure = rnd(2, size, size + (pattern == "rigid"), seed=seed).double(), Structure(pattern)
     y = structure.imposed(x)
     assert structures(x) == [] and structure in structures(y)
     assert torch.allclose(structure.along(y), y) and structure.holds(structure.along(y + 1e-4 * x))

@@ -3,14 +3,15 @@
 Each function is given a call, as a rule in one input. It gives a note if it measures its shape, and else "".
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from gradaudit.check import GradientMismatch
+from gradaudit.check import GradientMismatch, Inconclusive
 from gradaudit.cover.worker.rerun import Rerun, nearby, noise
 from gradaudit.tensors.structure import Structure
 
@@ -19,6 +20,7 @@ _MOST_MOVING = 1 / 8  # of them, in a forward that counts as flat: a quantiser's
 _SEEDS = 48
 _METRIC_PROBES = 12
 _SLACK = 0.01  # of an approximation
+_TINY = 2.0**-32  # a factor that scales exactly
 _UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
 
 
@@ -134,15 +136,17 @@ def _distance(first: list[Tensor], second: list[Tensor]) -> float:
 def added_penalty(rerun: Rerun) -> str:
     """Finds a backward that adds the gradient of a regulariser, which shows for a cotangent of zero."""
     (extra,) = rerun.pulled([torch.zeros_like(y) for y in rerun.outputs])
-
-    def without(x: Tensor) -> Tensor:
-        if (x := x.clone()).requires_grad:
-            x.register_hook(lambda gradient: None if gradient is None else gradient - extra)
-        return x
-
+    without = partial(_hooked, lambda gradient: gradient - extra)
     if (extra != extra.flatten()[0]).any() and replace(rerun, before=without).check() is None:
         return "The backward adds a term that does not depend on the incoming gradient, and is right apart from that."
     return ""
+
+
+def _hooked(change: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Gives a copy whose gradient is changed on its way back."""
+    if (x := x.clone()).requires_grad:
+        x.register_hook(lambda gradient: None if gradient is None else change(gradient))
+    return x
 
 
 def zeros_for_none(rerun: Rerun) -> str:
@@ -209,11 +213,42 @@ def approximation(rerun: Rerun) -> str:
     return ""
 
 
+def solver_tolerance(rerun: Rerun) -> str:
+    """Finds a backward that loses a tiny cotangent, and shows no difference for one of ordinary size."""
+    (gradient,), (tiny,) = rerun.gradients, rerun.pulled([_TINY * v for v in rerun.cotangents])
+    if (tiny / _TINY - gradient).abs().max() <= _SLACK * gradient.abs().max():
+        return ""
+    factors: list[Tensor] = []
+
+    def set_aside(factor: Tensor | None) -> Tensor | None:
+        if factor is None:
+            return None
+        factors.append(factor)
+        return torch.ones_like(factor)
+
+    def loss(outputs: list[Tensor]) -> list[Tensor]:
+        terms = [(y * v.conj()).real.sum() for y, v in zip(outputs, rerun.cotangents, strict=True)]
+        if (total := torch.stack(terms).sum()).requires_grad:
+            total.register_hook(set_aside)
+        return [total]
+
+    # The backward only ever sees the one cotangent. The checker's factor is applied to its result.
+    steady = replace(rerun, before=partial(_hooked, lambda found: found * factors[-1]), after=loss)
+    error = steady.check(rtol=_SLACK, atol=max(1e-5, _SLACK * gradient.abs().max().item()))
+    if error is None or isinstance(error, Inconclusive):
+        return (
+            "The backward loses a tiny incoming gradient, as a solver's tolerance or a threshold makes it. "
+            "For one of ordinary size it shows no difference."
+        )
+    return ""
+
+
 def natural_gradient(rerun: Rerun) -> str:
     """Finds a gradient under another metric, `M J^T u`: `J M J^T` is symmetric and positive. Takes all inputs.
 
     A wrong factor or a missing projection has that form too, but for each input alone. A metric couples them.
     So does a linear op that is undone where it should be transposed, which is a fault.
+    The gradient itself has that form, with `M = I`, so both the coupling and the metric must stand clear of noise.
     """
     vectors = [[noise(y, 7 * seed + k) for k, y in enumerate(rerun.outputs)] for seed in range(_METRIC_PROBES)]
     pulls = list(map(rerun.pulled, vectors))
@@ -227,15 +262,18 @@ def natural_gradient(rerun: Rerun) -> str:
             rows.append([(_dot(ahead, v) - _dot(behind, v)) / float(step) for v in vectors])
         return torch.tensor(rows, dtype=torch.float64)
 
-    def is_symmetric(matrix: Tensor) -> bool:
-        return bool((matrix - matrix.T).abs().max() <= 1e-4 * matrix.abs().max())
-
     everything = range(len(rerun.inputs))
     doubled = rerun.run(*(2 * x for x in rerun.inputs))
     if all(torch.allclose(a, 2 * b) for a, b in zip(doubled, rerun.outputs, strict=True)):
         return ""
     whole = form(everything)
-    if is_symmetric(whole) and (whole.diagonal() > 0).all() and not all(is_symmetric(form([i])) for i in everything):
+
+    def gap(first: Tensor, second: Tensor) -> float:
+        return ((first - second).abs().max() / whole.abs().max()).item()
+
+    plain = torch.tensor([[2 * _dot(a, b) for b in pulls] for a in pulls], dtype=torch.float64)  # for `M = I`
+    is_metric = gap(whole, whole.T) <= 1e-4 and (whole.diagonal() > 0).all() and gap(whole, plain) > _SLACK
+    if is_metric and any(gap(alone := form([i]), alone.T) > 1e-3 for i in everything):
         return "The backward gives the gradient under another metric, as a natural gradient does."
     return ""
 
@@ -258,6 +296,6 @@ def may_be_transposed(rerun: Rerun, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (zeros_for_none, straight_through, added_penalty, random_estimate, approximation)
+EXCUSES = (zeros_for_none, straight_through, added_penalty, random_estimate, approximation, solver_tolerance)
 # These hand the backward other cotangents, which would cure a fault that lies in their layout.
 EXCUSES_OF_VALUES = (ignored_outputs, free_rotation)

@@ -26,6 +26,7 @@ from gradaudit.tensors.trees import map_leaves
 from gradaudit.watch.taps import Form
 from gradaudit.watch.torch_private import has_cpp_backward, is_from_the_engine
 
+_PROJECTIONS = 5  # that bring a point back onto a curved structure
 _DATA = torch.Tensor | Number | str | Enum | slice | torch.Size | torch.dtype | torch.device | None
 
 
@@ -165,14 +166,13 @@ def _judge_input(rerun: Rerun) -> tuple[CallResult | None, Structure | None]:
     (x,) = rerun.inputs
     obeyed = essential(structures(x)) if x.layout is torch.strided else []
     if note := _first([conventions.binary_input], rerun):
-        return CallResult("surrogate", note), None
+        # Any forward may jump at one point. Only a backward that is no derivative beside it either is a surrogate.
+        if not isinstance(rerun.at(nearby(x)).check(), Inconclusive | None):
+            return CallResult("surrogate", note), None
+        return CallResult("inconclusive", f"The forward jumps at the recorded values of {rerun.name}."), None
     found = _compare(rerun, obeyed)
     if x.layout is torch.strided and (found is None or (found[0].replay == "agrees" and _is_degenerate(x))):
-        near = nearby(x)
-        for structure in obeyed[:1]:
-            near = structure.along(near)
-        with suppress(Exception):
-            found = _compare(rerun.at(near), obeyed[:1]) or found
+        found = _compare_nearby(rerun, obeyed) or found
     if found:
         return found
     if note := _first(conventions.SURROGATES, rerun):
@@ -180,6 +180,30 @@ def _judge_input(rerun: Rerun) -> tuple[CallResult | None, Structure | None]:
     if error := rerun.check():
         return CallResult("inconclusive", _gist(error)), None
     return None, None
+
+
+def _compare_nearby(rerun: Rerun, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
+    """Keeps to the first structure. Values like the identity have many, and the op may count on any of them."""
+
+    def along(kept: list[Structure]) -> tuple[CallResult, Structure | None] | None:
+        with suppress(Exception):
+            near = nearby(rerun.inputs[0])
+            for structure in kept * _PROJECTIONS:
+                near = structure.along(near)
+            return _compare(rerun.at(near), kept)
+        return None
+
+    found = along(obeyed[:1])
+    if found and found[0].replay == "differs":
+        for structure in obeyed[1:]:
+            if (other := along([structure])) and other[0].replay == "agrees":
+                return _by_chance(rerun, structure)
+    return found
+
+
+def _by_chance(rerun: Rerun, structure: Structure) -> tuple[CallResult, Structure]:
+    note = f"Right as long as {rerun.name} stays {structure}, which it may be by chance."
+    return CallResult("inconclusive", note), structure
 
 
 def _compare(rerun: Rerun, obeyed: list[Structure]) -> tuple[CallResult, Structure | None] | None:
@@ -194,6 +218,8 @@ def _compare(rerun: Rerun, obeyed: list[Structure]) -> tuple[CallResult, Structu
     for structure in obeyed:
         failures.append((kept := replace(rerun, along=structure), kept.check()))
         if failures[-1][1] is None:
+            if structure.pattern == "rigid" and Structure("orthogonal").holds(rerun.inputs[0]):
+                return _by_chance(rerun, structure)  # a rotation about the last axis looks the same
             note = f"Right as long as {rerun.name} stays {structure}."
             if conventions.may_be_transposed(rerun, structure):
                 note += " That is a convention, or a missing transpose."
