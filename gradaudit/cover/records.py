@@ -10,7 +10,7 @@ from gradaudit.common.records import Environment
 FORMAT = 1
 MENTION = re.compile("\0([^\0]*)\0([^\0]*)\0")
 
-Replay = Literal["agrees", "differs", "surrogate", "inconclusive", "not_called"]
+Replay = Literal["agrees", "differs", "surrogate", "inconclusive", "not_called", "not_replayed"]
 
 
 class CallResult(Struct, frozen=True):
@@ -58,6 +58,7 @@ class Results(Struct, frozen=True, kw_only=True):
     command: str
     environment: Environment
     tests: Tests
+    partial: bool = False  # whether the run was interrupted
     problems: tuple[str, ...]  # why the suite's picture is not whole
     backwards: tuple[BackwardRow, ...]
 

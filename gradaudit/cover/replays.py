@@ -68,7 +68,7 @@ class Replayer:
 
     def settle(self, slot: LocalSlot, backward: Backward) -> Settled:
         seen = self.seen.get(backward, Seen())
-        reason = next(filter(None, map(self.deliberate.get, names_of(backward))), "")
+        reason = self._reason(backward)
         groups: dict[str, list[Called]] = defaultdict(list)
         for call in seen.calls:
             if call.file:
@@ -84,6 +84,17 @@ class Replayer:
         if not (results or seen.checks) and any(call.compiled for call in seen.calls):
             return Settled(backward, row=None, entries=[])
         return Settled(backward, _row(backward, seen, results, served, reason), written)
+
+    def unsettled(self, backward: Backward) -> Settled:
+        """Gives what the tests alone have shown, for a run that was interrupted."""
+        seen = self.seen.get(backward, Seen())
+        if not seen.checks and any(call.compiled for call in seen.calls):  # only a replay tells if it has a backward
+            return Settled(backward, row=None, entries=[])
+        row = _row(backward, seen, [], [], self._reason(backward))
+        return Settled(backward, replace(row, replay="not_replayed", note=""), [])
+
+    def _reason(self, backward: Backward) -> str:
+        return next(filter(None, map(self.deliberate.get, names_of(backward))), "")
 
     def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, CallResult]:
         """Compares the calls, the most telling and smallest first, and adds the inputs that get a gradient to `served`."""

@@ -23,7 +23,7 @@ def markdown(results: Results) -> str:
     return document([*opening, problems, *tables, hardware, "To repeat:", block([results.command])])
 
 
-def show(results: Results, out: Path, ops: Path) -> None:
+def show(results: Results, out: Path, ops: Path | None) -> None:
     for table in (_backwards(results), _notes(results), _files(results), _differences(results)):
         terminal.show(table)
     for problem in results.problems:
@@ -31,6 +31,8 @@ def show(results: Results, out: Path, ops: Path) -> None:
     for line in _headline(results):
         terminal.say(line, "bold")
     terminal.say(f"The report is {out / REPORT}")
+    if not ops:
+        return
     if ops.name != database.FILE:
         terminal.say(f"You have edited {out / database.FILE}, so it stays as it is.")
     terminal.say(f"The recorded calls are OpInfos and tests in {ops}")
@@ -43,11 +45,12 @@ def _headline(results: Results) -> list[str]:
         return ["The project has no hand-written backward. Name other functions or modules with --also.", ran]
     checked = sum(row.checked for row in counted)
     share = _percent(checked, len(counted))
-    lines = [f"A gradient check reaches {checked:,} of {count(len(counted), 'backward')} ({share})."]
+    opening = "Partial: so far a" if results.partial else "A"
+    lines = [f"{opening} gradient check reaches {checked:,} of {count(len(counted), 'backward')} ({share})."]
     if deliberate := len(results.backwards) - len(counted):
         lines.append(f"Declared as deliberate, and not counted: {deliberate:,}.")
     replays = Counter[str](row.replay for row in results.backwards)
-    order = ("differs", "agrees", "surrogate", "inconclusive", "not_called")
+    order = ("differs", "agrees", "surrogate", "inconclusive", "not_called", "not_replayed")
     undecided = (call for row in results.backwards if row.replay == "agrees" for call in row.calls)
     if open_calls := sum(call.replay != "agrees" for call in undecided):
         ran = f"Of the calls of those that agree, {open_calls:,} could not be judged; cover.json says why. {ran}"

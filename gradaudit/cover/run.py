@@ -49,15 +49,15 @@ def cover(spec: TargetSpec, options: Options) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
-    ops = database.free_place(out)
     store.save(results, out / RECORD)
-    write_all(
-        {
-            out / report.REPORT: report.markdown(results).encode(),
-            ops: database.source(entries, results.backwards, out).encode(),
-        }
-    )
+    files = {out / report.REPORT: report.markdown(results).encode()}
+    ops = None if results.partial else database.free_place(out)  # a part must not replace a whole one
+    if ops:
+        files[ops] = database.source(entries, results.backwards, out).encode()
+    write_all(files)
     report.show(results, out, ops)
+    if results.partial:
+        return INTERRUPTED
     if options.fail_under is not None and results.percent < options.fail_under:
         terminal.say(f"That is less than --fail-under {options.fail_under:g}.", "bold red")
         return 1
@@ -74,17 +74,26 @@ def _measure(
     with pool.checkout.turn(str(root), lambda: None, alone=True) as turn:
         (folder := turn.journal.parent / "calls").mkdir()
         loading = WatchedLoading(spec, root, options.also, folder, turn.journal)
-        problems = run_suite(slots[0], loading, options.test_timeout, progress)
+        (environment,) = environments(slots, Recipe(loading), [slots[0].device]).values()
+        problems, interrupted = list[str](), ""
+        try:
+            run_suite(slots[0], loading, options.test_timeout, progress, problems)
+        except KeyboardInterrupt:
+            interrupted = "while the tests ran. Those that are left may check more"
         outcomes = Counter(event.outcome for event in journal.events(folder) if isinstance(event, journal.Ended))
         seen = by_backward(journal.events(folder))
         backwards = Backwards(root).listed(seen)
         replayer = Replayer(loading, Limits(seconds=options.timeout, memory=options.memory), options.deliberate, seen)
-        settled: list[Settled] = []
-        for result in drain(slots, replayer.settle, {slots[0].device: iter(backwards)}):
-            if result:
-                settled.append(result)
-            progress("Replaying", len(settled), len(backwards))
-        (environment,) = environments(slots, Recipe(loading), [slots[0].device]).values()
+        done: dict[Backward, Settled] = {}
+        try:
+            for result in drain(slots, replayer.settle, {slots[0].device: iter(() if interrupted else backwards)}):
+                if result:
+                    done[result.backward] = result
+                progress("Replaying", len(done), len(backwards))
+        except KeyboardInterrupt:
+            interrupted = interrupted or "during the replays, after all the tests"
+    if interrupted:
+        problems.append(f"The run was interrupted {interrupted}.")
     if changed := pool.checkout.changed():
         names = summarize([str(path.relative_to(root)) for path in changed])
         problems.append(
@@ -93,12 +102,13 @@ def _measure(
     known = {name for backward in backwards for name in names_of(backward)}
     for name in sorted(options.deliberate.keys() - known):
         problems.append(f"{name} is declared as deliberate, and is no backward here.{correction(name, known)}")
-    settled.sort(key=lambda each: each.backward)
+    settled = [done.get(backward) or replayer.unsettled(backward) for backward in sorted(backwards)]
     results = Results(
         target=spec.label,
         command=options.command,
         environment=environment,
         tests=Tests(outcomes["passed"], outcomes["failed"], outcomes["skipped"]),
+        partial=bool(interrupted),
         problems=tuple(problems),
         backwards=tuple(each.row for each in settled if each.row),
     )

@@ -39,10 +39,13 @@ class WatchedLoading:
         open_suite(serve, self)
 
 
-def run_suite(slot: LocalSlot, loading: WatchedLoading, timeout: float, progress: Progress) -> list[str]:
-    """Fills the journal, and says what kept tests from running to their end."""
+def run_suite(
+    slot: LocalSlot, loading: WatchedLoading, timeout: float, progress: Progress, problems: list[str]
+) -> None:
+    """Fills the journal, and the empty `problems` with what kept tests from running to their end, even if interrupted."""
     with slot.lease(Recipe(loading)) as worker:
-        total, problems = worker.call(session.collected, LOAD_LIMITS)
+        total, uncollected = worker.call(session.collected, LOAD_LIMITS)
+    problems += uncollected
     first, lost = 0, []
     while first < total:
         offset, beats = journal.length(loading.folder), count(first)
@@ -62,4 +65,4 @@ def run_suite(slot: LocalSlot, loading: WatchedLoading, timeout: float, progress
         started = [event for event in journal.events(loading.folder, offset) if isinstance(event, journal.Started)]
         lost.append(f"{started[-1].test if started else 'a test'} ({why})")
         first = (started[-1].number if started else first) + 1
-    return [*problems, f"Did not run to its end: {summarize(lost)}"] if lost else problems
+        problems[len(uncollected) :] = [f"Did not run to its end: {summarize(lost)}"]
