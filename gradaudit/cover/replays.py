@@ -106,7 +106,9 @@ class Replayer:
             try:
                 answer = worker.call(replay.replay, self.limits, self.loading.folder / call.file)
             except WorkerLost as lost:
-                what = {Outcome.TIMEOUT: "hung", Outcome.CRASH: "crashed"}.get(lost.outcome, "ran out of memory")
+                what = {Outcome.TIMEOUT: "hung, or needs a longer --timeout", Outcome.CRASH: "crashed"}.get(
+                    lost.outcome, "ran out of memory"
+                )
                 found[call.file] = CallResult("inconclusive", f"It {what}: {lost.message}", test=call.test, lost=True)
                 break
             if answer:

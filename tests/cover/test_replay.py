@@ -75,6 +75,14 @@ def solved(g):
     return g * bool(abs(g.numpy()).max() > 1e-8)
 
 
+def rough_root(x):
+    """Stops some 3% short of the square root."""
+    y = 0 * x
+    while (y * y < 0.94 * x).any():
+        y = y + 0.1 * (x.sqrt() - y)
+    return y
+
+
 X, SPD = rnd(3, 4), obeying("positive definite", 3, 3)
 SPIKES = (X > 0).float()
 CASES = {
@@ -163,6 +171,22 @@ CASES = {
         [torch.zeros(1)],
         "inconclusive",
         "jumps",
+    ),
+    "unconverged": (rough_root, lambda g, x: g / x.sqrt() / 2, [X.abs() + 1], "inconclusive", "converging"),
+    "unconverged and wrong": (rough_root, lambda g, x: g / x.sqrt(), [X.abs() + 1], "differs", ""),
+    "reads a copy": (
+        lambda x, copy: torch.tensor(copy, dtype=x.dtype).sin(),
+        lambda g, x, copy: (g * x.cos(), None),
+        [X, X.tolist()],
+        "inconclusive",
+        "does not read",
+    ),
+    "vast sparse constant": (
+        lambda x, m: (m @ x.repeat(1000, 1))[:3],
+        lambda g, x, m: (g * torch.tensor([[2], [0], [0]]), None),
+        [X, torch.sparse_coo_tensor([[0], [0]], [2.0], (3000, 3000), check_invariants=True)],
+        "agrees",
+        "",
     ),
     "swapped": (torch.matmul, lambda g, a, b: (a.T @ g, g @ b.T), [rnd(3, 3), rnd(3, 3, seed=1)], "differs", ""),
     "no projection": (lambda x: x / x.norm(), lambda g, x: g / x.norm(), [X], "differs", ""),

@@ -7,9 +7,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gradaudit.check import GradientMismatch, Inconclusive
 from gradaudit.cover.worker.rerun import Rerun, nearby, noise
@@ -20,8 +22,22 @@ _MOST_MOVING = 1 / 8  # of them, in a forward that counts as flat: a quantiser's
 _SEEDS = 48
 _METRIC_PROBES = 12
 _SLACK = 0.01  # of an approximation
+_SOLVERS_SLACK = 0.1
+_LEAST_TESTS = 8  # of values, in a forward that counts as iterating
 _TINY = 2.0**-32  # a factor that scales exactly
 _UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
+
+
+def unread_input(rerun: Rerun) -> str:
+    """Finds a forward that no value of the input changes, though it gets a gradient. Rounding changes somewhere."""
+    (x,) = rerun.inputs
+    others = (scale * noise(x, 0) for scale in (1, -1, 1e4, -1e4))
+    if rerun.gradients[0].any() and all(all(map(torch.equal, rerun.run(far), rerun.outputs)) for far in others):
+        return (
+            f"The forward does not read {rerun.name}, and the backward gives it a gradient. "
+            "Another argument may hold a copy or a result of it, which a replay cannot move."
+        )
+    return ""
 
 
 def flat_forward(rerun: Rerun) -> str:
@@ -207,10 +223,36 @@ def _dot(first: list[Tensor], second: list[Tensor]) -> float:
 
 
 def approximation(rerun: Rerun) -> str:
-    entry = rerun.gradients[0].abs().max().item() / sum(y.numel() for y in rerun.outputs) ** 0.5
-    if rerun.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
+    if _check_within(rerun, _SLACK) is None:
         return f"The gradient of {rerun.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
     return ""
+
+
+def _check_within(rerun: Rerun, slack: float) -> Exception | None:
+    entry = rerun.gradients[0].abs().max().item() / sum(y.numel() for y in rerun.outputs) ** 0.5
+    return rerun.check(rtol=slack, atol=max(1e-5, slack * entry))
+
+
+def unconverged_forward(rerun: Rerun) -> str:
+    """Finds a forward that iterates until a test is met. The backward is that of the limit, which it stops short of."""
+    with _ValueTests() as tests:
+        rerun.run()
+    if tests.count >= _LEAST_TESTS and isinstance(_check_within(rerun, _SOLVERS_SLACK), Inconclusive | None):
+        return (
+            f"The forward branches on its values as a solver does, and the gradient of {rerun.name} "
+            f"shows no difference over {_SOLVERS_SLACK:.0%}. It may stop short of converging."
+        )
+    return ""
+
+
+class _ValueTests(TorchFunctionMode):
+    """Counts how often Python reads a tensor's value."""
+
+    count = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += func in (Tensor.__bool__, Tensor.__float__, Tensor.item)
+        return func(*args, **kwargs or {})
 
 
 def solver_tolerance(rerun: Rerun) -> str:
@@ -296,6 +338,14 @@ def may_be_transposed(rerun: Rerun, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (zeros_for_none, straight_through, added_penalty, random_estimate, approximation, solver_tolerance)
+EXCUSES = (
+    zeros_for_none,
+    straight_through,
+    added_penalty,
+    random_estimate,
+    approximation,
+    solver_tolerance,
+    unconverged_forward,
+)
 # These hand the backward other cotangents, which would cure a fault that lies in their layout.
 EXCUSES_OF_VALUES = (ignored_outputs, free_rotation)

@@ -20,6 +20,7 @@ _MOST_LARGE = 2  # calls that are kept for their geometry
 _NUMBERS_IN_PAIRS = 1 << 22  # in all the calls that are kept for a pair
 _MOST_PAIRED = 24  # traits of a call
 _MOST_FAILURES = 4
+_MOST_OUTLINES = 4096
 _ALIKE = 8
 _EXACT_GLANCES, _GLANCES = 256, 65_521
 
@@ -62,6 +63,7 @@ class _Kept:
     trivial: _Places = field(default_factory=lambda: _Places(for_traits=16, for_pairs=16))
     others: _Places = field(default_factory=lambda: _Places(for_traits=32, for_pairs=64))
     glances: dict[int, int] = field(default_factory=dict)  # how often each was seen
+    outlines: set[Hashable] = field(default_factory=set)
     large: int = 0
     failures: int = 0
     traced: bool = False
@@ -73,6 +75,13 @@ class _Kept:
         glance = hash((Settings.now(), *[traits.glance(value, exact) for value in values])) % _GLANCES
         times = self.glances[glance] = self.glances.get(glance, 0) + 1
         return times > _ALIKE and times % (times // _ALIKE + 1) != 0
+
+    def is_repeat(self, outline: Hashable) -> bool:
+        if outline in self.outlines:
+            return True
+        if len(self.outlines) < _MOST_OUTLINES:
+            self.outlines.add(outline)
+        return False
 
 
 class Recorder:
@@ -95,12 +104,14 @@ class Recorder:
 
     def _consider(self, sighting: Sighting, kept: _Kept) -> None:
         arguments, tensors = named_arguments(sighting), named_tensors(sighting)
+        if kept.is_repeat((test := self.test.partition("[")[0], traits.outline(arguments, tensors))):
+            return
         numbers = [tensor.numel() for tensor in tensors.values()]
         size, trivial = sum(numbers), max(numbers, default=0) <= TRIVIAL
         places, options = kept.trivial if trivial else kept.others, list(traits.options(arguments))
         alone, paired = [*options, *traits.switches(arguments)], [*options, *traits.sizes(tensors)][:_MOST_PAIRED]
         if size <= SMALL or kept.large < _MOST_LARGE:  # further large calls must take another path to be worth it
-            alone += [Trait("test", self.test.partition("[")[0]), *traits.geometry(arguments, size)]
+            alone += [Trait("test", test), *traits.geometry(arguments, size)]
         for_a_pair = not places.wants_one(alone)
         if for_a_pair and not places.wants_a_pair(paired, size):
             return

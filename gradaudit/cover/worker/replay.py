@@ -165,6 +165,8 @@ def _judge_input(rerun: Rerun) -> tuple[CallResult | None, Structure | None]:
     """Compares at the recorded values, and where those show nothing, near them. None for a derivative of zero."""
     (x,) = rerun.inputs
     obeyed = essential(structures(x)) if x.layout is torch.strided else []
+    if note := _first([conventions.unread_input], rerun):
+        return CallResult("inconclusive", note, excused=True), None
     if note := _first([conventions.binary_input], rerun):
         # Any forward may jump at one point. Only a backward that is no derivative beside it either is a surrogate.
         if not isinstance(rerun.at(nearby(x)).check(), Inconclusive | None):

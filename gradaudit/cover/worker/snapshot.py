@@ -25,6 +25,7 @@ from gradaudit.watch.taps import Form, Sighting, function_of
 
 MOST_BYTES = 32 << 20
 _MOST_OBJECTS = 20_000
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 
 
 class TooLarge(ValueError):
@@ -48,7 +49,7 @@ class Snapshot:
         pickler.dump((sighting.subject, sighting.args, sighting.kwargs))
         inputs, differentiated = dict[int, str](), set()
         for name, tensor in named_tensors(sighting).items():
-            if is_inexact(tensor):
+            if is_inexact(tensor) and not _is_vast_constant(tensor):
                 inputs.setdefault(number := pickler.numbers[id(tensor)], name)
                 if tensor.requires_grad and torch.is_grad_enabled():
                     differentiated.add(number)
@@ -74,6 +75,19 @@ class Snapshot:
         return Call(function_of(subject), args, kwargs)
 
 
+def _is_vast_constant(tensor: Tensor) -> bool:
+    """Whether it is sparse, too large for the dense gradient that a check needs, and the test asks for none."""
+    is_vast = tensor.numel() * tensor.element_size() > MOST_BYTES
+    return is_vast and tensor.layout in _SPARSE and not tensor.requires_grad
+
+
+def _stored(tensor: Tensor) -> int:
+    """Counts the numbers that a replay holds for it. Each stored entry of a sparse one has its indices."""
+    if not _is_vast_constant(tensor):
+        return tensor.numel()
+    return (tensor.coalesce() if tensor.is_sparse else tensor).values().numel() * (1 + tensor.ndim)
+
+
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -88,7 +102,7 @@ class _Pickler(pickle.Pickler):
         elif isinstance(value, Tensor) and id(value) not in self.numbers:
             if value.is_meta:
                 raise ValueError("a tensor has no values")
-            self._bytes += value.numel() * value.element_size()
+            self._bytes += _stored(value) * value.element_size()
             self.numbers[id(value)] = len(self.tensors)
             self.tensors.append(value)
         if self._bytes > MOST_BYTES or self._objects > _MOST_OBJECTS:

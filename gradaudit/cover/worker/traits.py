@@ -54,12 +54,20 @@ def _order(size: int) -> int:
     return (size > TRIVIAL) + (size > 16) + (size > SMALL)
 
 
+def outline(arguments: dict[str, Any], tensors: dict[str, Tensor]) -> Hashable:
+    """Gives all that the traits are made of, which is cheaper than they are."""
+    shapes = [(x.is_nested or x.shape, x.requires_grad) for x in tensors.values()]
+    return Settings.now(), torch.is_grad_enabled(), *arguments, *map(summary, arguments.values()), *shapes
+
+
 def glance(value: Any, exact: bool) -> Hashable:
     """Describes an argument roughly, and far faster."""
     if isinstance(value, Tensor):
         return value.ndim, value.requires_grad, exact and (value.numel() - 1).bit_length()
     if type(value) in (int, float):
         return exact and (value, value < 0)  # -1 and -2 have one hash
+    if type(value) in (list, tuple) and value and isinstance(value[0], Tensor):
+        return summary(value), glance(value[0], exact)
     return summary(value)
 
 
