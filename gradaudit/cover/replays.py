@@ -97,7 +97,7 @@ class Replayer:
         return next(filter(None, map(self.deliberate.get, names_of(backward))), "")
 
     def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, CallResult]:
-        """Compares the calls, the most telling and smallest first, and adds the inputs that get a gradient to `served`."""
+        """Compares the calls by turn and by size, and adds the inputs that get a gradient to `served`."""
         found, began = {}, clock.now()
         for call in sorted(calls, key=lambda call: (call.turn, (self.loading.folder / call.file).stat().st_size)):
             if clock.now() - began > _SECONDS_EACH:

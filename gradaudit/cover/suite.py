@@ -42,7 +42,7 @@ class WatchedLoading:
 def run_suite(
     slot: LocalSlot, loading: WatchedLoading, timeout: float, progress: Progress, problems: list[str]
 ) -> None:
-    """Fills the journal, and the empty `problems` with what kept tests from running to their end, even if interrupted."""
+    """Fills the journal as it goes, and the empty `problems` with what kept tests from running to their end."""
     with slot.lease(Recipe(loading)) as worker:
         total, uncollected = worker.call(session.collected, LOAD_LIMITS)
     problems += uncollected

@@ -12,6 +12,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 OP_TYPES = (OpOverload, OpOverloadPacket)
 REGISTRARS: tuple[Any, ...] = (torch.library, CustomOpDef)  # each has a `register_autograd`
 without_overrides = torch._C.DisableTorchFunction
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 MADE_WITH_A_FUNCTION = "_backward_cls"  # the attribute that a Function's metaclass adds
 
 

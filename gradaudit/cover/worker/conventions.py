@@ -223,13 +223,14 @@ def _dot(first: list[Tensor], second: list[Tensor]) -> float:
 
 
 def approximation(rerun: Rerun) -> str:
-    if _check_within(rerun, _SLACK) is None:
+    if _check_within(rerun, _SLACK, rerun.gradients) is None:
         return f"The gradient of {rerun.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
     return ""
 
 
-def _check_within(rerun: Rerun, slack: float) -> Exception | None:
-    entry = rerun.gradients[0].abs().max().item() / sum(y.numel() for y in rerun.outputs) ** 0.5
+def _check_within(rerun: Rerun, slack: float, gradients: list[Tensor]) -> Exception | None:
+    largest = max(gradient.abs().max().item() for gradient in gradients)
+    entry = largest / sum(y.numel() for y in rerun.outputs) ** 0.5
     return rerun.check(rtol=slack, atol=max(1e-5, slack * entry))
 
 
@@ -237,10 +238,14 @@ def unconverged_forward(rerun: Rerun) -> str:
     """Finds a forward that iterates until a test is met. The backward is that of the limit, which it stops short of."""
     with _ValueTests() as tests:
         rerun.run()
-    if tests.count >= _LEAST_TESTS and isinstance(_check_within(rerun, _SOLVERS_SLACK), Inconclusive | None):
+    if tests.count < _LEAST_TESTS:
+        return ""
+    # What is left of the iteration is as large for an input with little effect as for any other.
+    whole = replace(rerun, chosen=tuple(sorted({*rerun.chosen, *rerun.snapshot.differentiated})))
+    if isinstance(_check_within(rerun, _SOLVERS_SLACK, whole.gradients), Inconclusive | None):
         return (
             f"The forward branches on its values as a solver does, and the gradient of {rerun.name} "
-            f"shows no difference over {_SOLVERS_SLACK:.0%}. It may stop short of converging."
+            f"shows no difference over {_SOLVERS_SLACK:.0%} of the call's largest. It may stop short of converging."
         )
     return ""
 

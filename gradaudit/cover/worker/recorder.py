@@ -6,6 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import combinations, count
 
+import torch
+
 from gradaudit.common.records import storable
 from gradaudit.cover.journal import Called, EventLog
 from gradaudit.cover.worker import traits
@@ -14,7 +16,7 @@ from gradaudit.cover.worker.snapshot import Snapshot
 from gradaudit.cover.worker.traits import SMALL, TRIVIAL, Trait
 from gradaudit.watch.inputs import named_arguments, named_tensors
 from gradaudit.watch.taps import Form, Sighting, Tap
-from gradaudit.watch.torch_private import is_traced
+from gradaudit.watch.torch_private import is_any_autocast_enabled, is_traced
 
 _MOST_LARGE = 2  # calls that are kept for their geometry
 _NUMBERS_IN_PAIRS = 1 << 22  # in all the calls that are kept for a pair
@@ -72,11 +74,14 @@ class _Kept:
         """Passes over ever more of the calls that look alike at a glance, which costs far less than their traits."""
         exact = len(self.glances) < _EXACT_GLANCES  # past that, some number differs in every call
         values = (*sighting.args, *sighting.kwargs.values())
-        glance = hash((Settings.now(), *[traits.glance(value, exact) for value in values])) % _GLANCES
+        settings = torch.get_default_dtype(), is_any_autocast_enabled()
+        glance = hash((settings, *[traits.glance(value, exact) for value in values])) % _GLANCES
         times = self.glances[glance] = self.glances.get(glance, 0) + 1
         return times > _ALIKE and times % (times // _ALIKE + 1) != 0
 
-    def is_repeat(self, outline: Hashable) -> bool:
+    def is_repeat(self, sighting: Sighting, test: str) -> bool:
+        outlines = map(traits.outline, (*sighting.args, *sighting.kwargs.values()))
+        outline = test, Settings.now(), torch.is_grad_enabled(), *sighting.kwargs, *outlines
         if outline in self.outlines:
             return True
         if len(self.outlines) < _MOST_OUTLINES:
@@ -103,9 +108,9 @@ class Recorder:
             self._write(sighting, why_not="It is called only under a transform or a tracer, such as vmap.")
 
     def _consider(self, sighting: Sighting, kept: _Kept) -> None:
-        arguments, tensors = named_arguments(sighting), named_tensors(sighting)
-        if kept.is_repeat((test := self.test.partition("[")[0], traits.outline(arguments, tensors))):
+        if kept.is_repeat(sighting, test := self.test.partition("[")[0]):
             return
+        arguments, tensors = named_arguments(sighting), named_tensors(sighting)
         numbers = [tensor.numel() for tensor in tensors.values()]
         size, trivial = sum(numbers), max(numbers, default=0) <= TRIVIAL
         places, options = kept.trivial if trivial else kept.others, list(traits.options(arguments))

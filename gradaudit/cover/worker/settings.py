@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from gradaudit.watch.torch_private import is_any_autocast_enabled
+
 _DEVICES = ("cpu", "cuda")
 
 
@@ -15,7 +17,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def now(cls) -> "Settings":
-        enabled = filter(torch.is_autocast_enabled, _DEVICES)
+        enabled = filter(torch.is_autocast_enabled, _DEVICES) if is_any_autocast_enabled() else ()
         return cls(torch.get_default_dtype(), tuple([(name, torch.get_autocast_dtype(name)) for name in enabled]))
 
     @contextmanager

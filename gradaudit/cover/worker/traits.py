@@ -54,10 +54,11 @@ def _order(size: int) -> int:
     return (size > TRIVIAL) + (size > 16) + (size > SMALL)
 
 
-def outline(arguments: dict[str, Any], tensors: dict[str, Tensor]) -> Hashable:
-    """Gives all that the traits are made of, which is cheaper than they are."""
-    shapes = [(x.is_nested or x.shape, x.requires_grad) for x in tensors.values()]
-    return Settings.now(), torch.is_grad_enabled(), *arguments, *map(summary, arguments.values()), *shapes
+def outline(value: Any) -> Hashable:
+    """Gives what an argument's traits are made of, which is cheaper than they are."""
+    if isinstance(value, Tensor):
+        return summary(value), value.is_nested or value.shape, value.requires_grad
+    return glance(value, exact=True)
 
 
 def glance(value: Any, exact: bool) -> Hashable:
