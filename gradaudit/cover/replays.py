@@ -26,7 +26,6 @@ else:
     replay = RemoteModule("gradaudit.cover.worker.replay")
 
 _SECONDS_EACH = 30.0  # for the calls of one callable. Those that are left then are passed over
-_MOST_CALLS = 32  # of one callable: each worker that a test has killed kept its own
 
 
 @dataclass
@@ -69,7 +68,7 @@ class Replayer:
 
     def settle(self, slot: LocalSlot, backward: Backward) -> Settled:
         seen = self.seen.get(backward, Seen())
-        reason = next(filter(None, map(self.deliberate.get, names_of(backward))), "")
+        reason = self._reason(backward)
         groups: dict[str, list[Called]] = defaultdict(list)
         for call in seen.calls:
             if call.file:
@@ -77,7 +76,7 @@ class Replayer:
         results, served, written = list[CallResult](), list[str](), list[Entry]()
         for name, calls in groups.items():
             with slot.lease(Recipe(self.loading, replay.warm)) as worker:
-                found = self._replay(worker, calls[:_MOST_CALLS], served)
+                found = self._replay(worker, calls, served)
                 results += found.values()
                 if found and worker.alive:
                     row = _row(backward, seen, list(found.values()), served, reason)
@@ -86,17 +85,30 @@ class Replayer:
             return Settled(backward, row=None, entries=[])
         return Settled(backward, _row(backward, seen, results, served, reason), written)
 
+    def unsettled(self, backward: Backward) -> Settled:
+        """Gives what the tests alone have shown, for a run that was interrupted."""
+        seen = self.seen.get(backward, Seen())
+        if not seen.checks and any(call.compiled for call in seen.calls):  # only a replay tells if it has a backward
+            return Settled(backward, row=None, entries=[])
+        row = _row(backward, seen, [], [], self._reason(backward))
+        return Settled(backward, replace(row, replay="not_replayed", note=""), [])
+
+    def _reason(self, backward: Backward) -> str:
+        return next(filter(None, map(self.deliberate.get, names_of(backward))), "")
+
     def _replay(self, worker: "Worker[WatchedSuite]", calls: list[Called], served: list[str]) -> dict[str, CallResult]:
-        """Compares the calls, smallest first, and adds the inputs that get a gradient to `served`."""
+        """Compares the calls by turn and by size, and adds the inputs that get a gradient to `served`."""
         found, began = {}, clock.now()
-        for call in sorted(calls, key=lambda call: (self.loading.folder / call.file).stat().st_size):
+        for call in sorted(calls, key=lambda call: (call.turn, (self.loading.folder / call.file).stat().st_size)):
             if clock.now() - began > _SECONDS_EACH:
                 found[call.file] = CallResult("inconclusive", "The time for its replay ran out.", test=call.test)
                 continue
             try:
                 answer = worker.call(replay.replay, self.limits, self.loading.folder / call.file)
             except WorkerLost as lost:
-                what = {Outcome.TIMEOUT: "hung", Outcome.CRASH: "crashed"}.get(lost.outcome, "ran out of memory")
+                what = {Outcome.TIMEOUT: "hung, or needs a longer --timeout", Outcome.CRASH: "crashed"}.get(
+                    lost.outcome, "ran out of memory"
+                )
                 found[call.file] = CallResult("inconclusive", f"It {what}: {lost.message}", test=call.test, lost=True)
                 break
             if answer:
@@ -126,7 +138,7 @@ def _under_one_convention(found: dict[str, CallResult]) -> dict[str, CallResult]
     notes = {name: each.note for each in found.values() for name in each.in_tangent_space}
     return {
         file: replace(each, replay="inconclusive", note=notes[each.about], excused=True)
-        if each.about in notes and each.replay != "agrees"
+        if each.about in notes and each.replay in ("differs", "surrogate")
         else each
         for file, each in found.items()
     }

@@ -3,14 +3,17 @@
 Each function is given a call, as a rule in one input. It gives a note if it measures its shape, and else "".
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from gradaudit.check import GradientMismatch
+from gradaudit.check import GradientMismatch, Inconclusive
 from gradaudit.cover.worker.rerun import Rerun, nearby, noise
 from gradaudit.tensors.structure import Structure
 
@@ -19,7 +22,22 @@ _MOST_MOVING = 1 / 8  # of them, in a forward that counts as flat: a quantiser's
 _SEEDS = 48
 _METRIC_PROBES = 12
 _SLACK = 0.01  # of an approximation
+_SOLVERS_SLACK = 0.1
+_LEAST_TESTS = 8  # of values, in a forward that counts as iterating
+_TINY = 2.0**-32  # a factor that scales exactly
 _UNIT_RUNS = (4, 3, 2)  # quaternions, directions and plane rotations
+
+
+def unread_input(rerun: Rerun) -> str:
+    """Finds a forward that no value of the input changes, though it gets a gradient. Rounding changes somewhere."""
+    (x,) = rerun.inputs
+    others = (scale * noise(x, 0) for scale in (1, -1, 1e4, -1e4))
+    if rerun.gradients[0].any() and all(all(map(torch.equal, rerun.run(far), rerun.outputs)) for far in others):
+        return (
+            f"The forward does not read {rerun.name}, and the backward gives it a gradient. "
+            "Another argument may hold a copy or a result of it, which a replay cannot move."
+        )
+    return ""
 
 
 def flat_forward(rerun: Rerun) -> str:
@@ -134,15 +152,17 @@ def _distance(first: list[Tensor], second: list[Tensor]) -> float:
 def added_penalty(rerun: Rerun) -> str:
     """Finds a backward that adds the gradient of a regulariser, which shows for a cotangent of zero."""
     (extra,) = rerun.pulled([torch.zeros_like(y) for y in rerun.outputs])
-
-    def without(x: Tensor) -> Tensor:
-        if (x := x.clone()).requires_grad:
-            x.register_hook(lambda gradient: None if gradient is None else gradient - extra)
-        return x
-
+    without = partial(_hooked, lambda gradient: gradient - extra)
     if (extra != extra.flatten()[0]).any() and replace(rerun, before=without).check() is None:
         return "The backward adds a term that does not depend on the incoming gradient, and is right apart from that."
     return ""
+
+
+def _hooked(change: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Gives a copy whose gradient is changed on its way back."""
+    if (x := x.clone()).requires_grad:
+        x.register_hook(lambda gradient: None if gradient is None else change(gradient))
+    return x
 
 
 def zeros_for_none(rerun: Rerun) -> str:
@@ -203,9 +223,70 @@ def _dot(first: list[Tensor], second: list[Tensor]) -> float:
 
 
 def approximation(rerun: Rerun) -> str:
-    entry = rerun.gradients[0].abs().max().item() / sum(y.numel() for y in rerun.outputs) ** 0.5
-    if rerun.check(rtol=_SLACK, atol=max(1e-5, _SLACK * entry)) is None:
+    if _check_within(rerun, _SLACK, rerun.gradients) is None:
         return f"The gradient of {rerun.name} is off by under {_SLACK:.0%}, as a solver's tolerance or a series may be."
+    return ""
+
+
+def _check_within(rerun: Rerun, slack: float, gradients: list[Tensor]) -> Exception | None:
+    largest = max(gradient.abs().max().item() for gradient in gradients)
+    entry = largest / sum(y.numel() for y in rerun.outputs) ** 0.5
+    return rerun.check(rtol=slack, atol=max(1e-5, slack * entry))
+
+
+def unconverged_forward(rerun: Rerun) -> str:
+    """Finds a forward that iterates until a test is met. The backward is that of the limit, which it stops short of."""
+    with _ValueTests() as tests:
+        rerun.run()
+    if tests.count < _LEAST_TESTS:
+        return ""
+    # What is left of the iteration is as large for an input with little effect as for any other.
+    whole = replace(rerun, chosen=tuple(sorted({*rerun.chosen, *rerun.snapshot.differentiated})))
+    if isinstance(_check_within(rerun, _SOLVERS_SLACK, whole.gradients), Inconclusive | None):
+        return (
+            f"The forward branches on its values as a solver does, and the gradient of {rerun.name} "
+            f"shows no difference over {_SOLVERS_SLACK:.0%} of the call's largest. It may stop short of converging."
+        )
+    return ""
+
+
+class _ValueTests(TorchFunctionMode):
+    """Counts how often Python reads a tensor's value."""
+
+    count = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += func in (Tensor.__bool__, Tensor.__float__, Tensor.item)
+        return func(*args, **kwargs or {})
+
+
+def solver_tolerance(rerun: Rerun) -> str:
+    """Finds a backward that loses a tiny cotangent, and shows no difference for one of ordinary size."""
+    (gradient,), (tiny,) = rerun.gradients, rerun.pulled([_TINY * v for v in rerun.cotangents])
+    if (tiny / _TINY - gradient).abs().max() <= _SLACK * gradient.abs().max():
+        return ""
+    factors: list[Tensor] = []
+
+    def set_aside(factor: Tensor | None) -> Tensor | None:
+        if factor is None:
+            return None
+        factors.append(factor)
+        return torch.ones_like(factor)
+
+    def loss(outputs: list[Tensor]) -> list[Tensor]:
+        terms = [(y * v.conj()).real.sum() for y, v in zip(outputs, rerun.cotangents, strict=True)]
+        if (total := torch.stack(terms).sum()).requires_grad:
+            total.register_hook(set_aside)
+        return [total]
+
+    # The backward only ever sees the one cotangent. The checker's factor is applied to its result.
+    steady = replace(rerun, before=partial(_hooked, lambda found: found * factors[-1]), after=loss)
+    error = steady.check(rtol=_SLACK, atol=max(1e-5, _SLACK * gradient.abs().max().item()))
+    if error is None or isinstance(error, Inconclusive):
+        return (
+            "The backward loses a tiny incoming gradient, as a solver's tolerance or a threshold makes it. "
+            "For one of ordinary size it shows no difference."
+        )
     return ""
 
 
@@ -214,6 +295,7 @@ def natural_gradient(rerun: Rerun) -> str:
 
     A wrong factor or a missing projection has that form too, but for each input alone. A metric couples them.
     So does a linear op that is undone where it should be transposed, which is a fault.
+    The gradient itself has that form, with `M = I`, so both the coupling and the metric must stand clear of noise.
     """
     vectors = [[noise(y, 7 * seed + k) for k, y in enumerate(rerun.outputs)] for seed in range(_METRIC_PROBES)]
     pulls = list(map(rerun.pulled, vectors))
@@ -227,15 +309,18 @@ def natural_gradient(rerun: Rerun) -> str:
             rows.append([(_dot(ahead, v) - _dot(behind, v)) / float(step) for v in vectors])
         return torch.tensor(rows, dtype=torch.float64)
 
-    def is_symmetric(matrix: Tensor) -> bool:
-        return bool((matrix - matrix.T).abs().max() <= 1e-4 * matrix.abs().max())
-
     everything = range(len(rerun.inputs))
     doubled = rerun.run(*(2 * x for x in rerun.inputs))
     if all(torch.allclose(a, 2 * b) for a, b in zip(doubled, rerun.outputs, strict=True)):
         return ""
     whole = form(everything)
-    if is_symmetric(whole) and (whole.diagonal() > 0).all() and not all(is_symmetric(form([i])) for i in everything):
+
+    def gap(first: Tensor, second: Tensor) -> float:
+        return ((first - second).abs().max() / whole.abs().max()).item()
+
+    plain = torch.tensor([[2 * _dot(a, b) for b in pulls] for a in pulls], dtype=torch.float64)  # for `M = I`
+    is_metric = gap(whole, whole.T) <= 1e-4 and (whole.diagonal() > 0).all() and gap(whole, plain) > _SLACK
+    if is_metric and any(gap(alone := form([i]), alone.T) > 1e-3 for i in everything):
         return "The backward gives the gradient under another metric, as a natural gradient does."
     return ""
 
@@ -258,6 +343,14 @@ def may_be_transposed(rerun: Rerun, structure: Structure) -> bool:
 
 
 SURROGATES = (identity_forward, flat_forward)
-EXCUSES = (zeros_for_none, straight_through, added_penalty, random_estimate, approximation)
+EXCUSES = (
+    zeros_for_none,
+    straight_through,
+    added_penalty,
+    random_estimate,
+    approximation,
+    solver_tolerance,
+    unconverged_forward,
+)
 # These hand the backward other cotangents, which would cure a fault that lies in their layout.
 EXCUSES_OF_VALUES = (ignored_outputs, free_rotation)
