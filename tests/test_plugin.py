@@ -6,6 +6,7 @@ import torch
 from torch.autograd.gradcheck import GradcheckError
 
 import gradaudit
+from gradaudit.check.audit.auditor import Onlooker
 from gradaudit.check.intercept import intercept
 from tests.helpers import project, run
 
@@ -98,3 +99,15 @@ def test_weak_passes_are_named_and_long_checks_say_so(tmp_path, workers):
     assert "2 passed" in ran.stdout and "1 gradient check in 1 test ran at full strictness.\n" in ran.stdout
     assert "as fast mode:\n  test_it.py::test_kink: it meets a kink in input 0 at [0]; an error of up to " in ran.stdout
     assert "gradaudit: test_it.py::test_long: A gradient check has run for 15 s" in ran.stderr
+
+
+def test_a_site_that_is_known_to_be_blind_gets_no_more_planted_faults():
+    calls, known, counts = [], {}, []
+    for _ in range(2):
+        onlooker = Onlooker(lambda frames: (("test_it.py", 1), []), known)
+        with intercept(ours=False, around=onlooker):
+            x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+            torch.autograd.gradcheck(lambda t: calls.append(1) or t.sin(), x, rtol=1)
+        counts.append(len(calls))
+    assert counts[1] - counts[0] < counts[0]
+    assert known["test_it.py", 1].findings == ("blind",)

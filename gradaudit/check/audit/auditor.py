@@ -28,8 +28,9 @@ Locate = Callable[[list[FrameType]], tuple[Place, list[FrameType]]]
 class Onlooker:
     """Lets each check run, and plants faults in those that pass."""
 
-    def __init__(self, locate: Locate) -> None:
-        self._locate = locate
+    def __init__(self, locate: Locate, known: dict[Place, Site]) -> None:
+        """`known` adds up the sites of all tests in this process, so that nothing is found out twice."""
+        self._locate, self._known = locate, known
         self.sites: dict[Place, Site] = {}
         self.losses: dict[Place, Loss] = {}
         self.failed: set[Place] = set()
@@ -70,10 +71,11 @@ class Onlooker:
         )
 
     def _record(self, place: Place, site: Site) -> None:
-        self.sites[place] = add(self.sites[place], site) if place in self.sites else site
+        for sites in (self.sites, self._known):
+            sites[place] = add(sites[place], site) if place in sites else site
 
     def _planted(self, check: CheckCall, site: Site, glimpse: Glimpse | None) -> Site:
-        known, written = self.sites.get((site.file, site.line)), (site.atol, site.rtol)
+        known, written = self._known.get((site.file, site.line)), (site.atol, site.rtol)
         could_be_blind = check.is_fast or written != strict(written)
         if (
             known
@@ -94,8 +96,8 @@ class Onlooker:
 class Auditor(Onlooker):
     """Also times each check under both checkers, and forecasts a slow one in place of running it."""
 
-    def __init__(self, locate: Locate) -> None:
-        super().__init__(locate)
+    def __init__(self, locate: Locate, known: dict[Place, Site]) -> None:
+        super().__init__(locate, known)
         self.spent = 0.0  # seconds in checks, with the auditor's own work
         self.settled = True  # whether our checker has passed each check that torch's has
 
@@ -149,7 +151,7 @@ class Auditor(Onlooker):
         written = site.atol, site.rtol
         if written == strict(written):
             return site
-        known = self.sites.get((site.file, site.line))
+        known = self._known.get((site.file, site.line))
         least = known.tightest if known and known.tightest else (0.0, 0.0)
 
         def passes(tolerances: Tolerances) -> bool:
@@ -168,7 +170,7 @@ class Flipper(Onlooker):
     """Runs no check: gives those at one site the other verdict than before, and all others the same."""
 
     def __init__(self, earlier: Onlooker, flipped: Place) -> None:
-        super().__init__(earlier._locate)
+        super().__init__(earlier._locate, {})
         self._failing, self._seen = earlier.failed ^ {flipped}, set(earlier.sites)
         self.flipped, self.reached = flipped, False
 

@@ -22,7 +22,7 @@ class SiteLog:
         self._sites, self._reach = Sites(Modules(Project(root, root, Overlay({})))), Reach()
 
     def onlooker(self, item: pytest.Item) -> Onlooker:
-        return Onlooker(partial(self._sites.locate, item))
+        return Onlooker(partial(self._sites.locate, item), self._sites.known)
 
     def sites(self, item: pytest.Item, onlooker: Onlooker, checks: int) -> str:
         """Gives them as text, or nothing. No test is run again here, so only its source shows a lost failure."""

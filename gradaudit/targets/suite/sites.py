@@ -36,6 +36,7 @@ class WrittenTest(NamedTuple):
 class Sites:
     def __init__(self, modules: Modules) -> None:
         self._modules, self._project = modules, modules.project
+        self.known: dict[Place, Site] = {}  # what this process has seen of each so far
         self._functions: dict[Path, dict[int, Function]] = {}
         self._calls: dict[Function, list[ast.Call]] = {}
 

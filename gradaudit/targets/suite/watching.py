@@ -18,7 +18,7 @@ _MOST_FLIPS = 8  # each is a run of the test
 
 
 def watch(test: Watched, item: pytest.Item, sites: Sites, run: Callable[[], Ending], *, audits: bool) -> Watched:
-    auditor = Auditor(partial(sites.locate, item))
+    auditor = Auditor(partial(sites.locate, item), sites.known)
     with intercept(ours=False, around=auditor if audits else None) as counts:
         start = clock.now()
         ending = run()
