@@ -5,6 +5,7 @@
 The files are those with gradient checks. `scan` and `list` get no target; the others get these files.
 """
 
+import signal
 import subprocess
 import sys
 import time
@@ -12,13 +13,20 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 PATCHES = ("unskip.patch", "review.patch", "switch.patch")
+USUAL_LIMIT, LIMITS = 90, {"scan": 300, "patched": 150}  # seconds
 
 
 def timed(name, *command, out):
     """Runs a module, and keeps its output under this name."""
     start = time.perf_counter()
     with (out / f"{name}.log").open("w") as log:
-        status = subprocess.call([sys.executable, "-m", *map(str, command)], stdout=log, stderr=log)
+        process = subprocess.Popen([sys.executable, "-m", *map(str, command)], stdout=log, stderr=log)
+        try:
+            status = process.wait(LIMITS.get(name, USUAL_LIMIT))
+        except subprocess.TimeoutExpired:
+            process.terminate() if command[0] == "gradaudit" else process.send_signal(signal.SIGINT)
+            process.wait()
+            status = "stopped"
     print(f"| {name} | {time.perf_counter() - start:.1f} | {status} |", flush=True)
 
 
@@ -36,6 +44,7 @@ def tests_that(name, *arguments, out):
 def main(out, *files):
     out = Path(out).resolve()
     out.mkdir(parents=True)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a shell's background job would pass on as ignored
     print("| Command | Seconds | Exit status |\n|---|--:|--:|")
     passed, failed = tests_that("pytest", *files, out=out)
     _, failed_with_ours = tests_that("pytest --gradaudit", "--gradaudit", *files, out=out)

@@ -14,7 +14,7 @@ from gradaudit.scan.apply import apply_patch
 from gradaudit.source import patch
 from gradaudit.source.checks import CheckFinder
 from gradaudit.source.parsed import Source, dotted, span
-from gradaudit.source.patch import Change
+from gradaudit.source.patch import Change, together
 from gradaudit.source.reasons import About
 from gradaudit.source.resolve import Resolver
 from gradaudit.source.users import Users
@@ -258,6 +258,24 @@ def test_reasons_around_a_mark(code, about):
 )
 def test_a_bare_skip_may_have_its_cause_nearby(code, may_run):
     assert [found.review for found in find(f"from pytest import mark\n{code}\n".encode())] == [may_run]
+
+
+def test_switching_a_file_keeps_its_other_marks():
+    before = 'import pytest\npytestmark = pytest.mark.a\npytest.skip("slow", allow_module_level=True)\n'
+    assert (
+        edit_suite(before.encode(), "switch") == b"import pytest\npytestmark = [pytest.mark.a, pytest.mark.gradaudit]\n"
+    )
+
+
+@given(st.lists(st.sampled_from(["keep", "drop", "change"]), min_size=1, max_size=8), st.integers(0, 8))
+def test_patches_together_make_both_their_edits(fates, middle):
+    def text(edited):
+        lines = [(number, fate if number in edited else "keep") for number, fate in enumerate(fates)]
+        return "".join(f"{fate} {number}\n" for number, fate in lines if fate != "drop").encode()
+
+    halves = range(middle), range(middle + 1, 9)
+    patches = [{"a.py": Change(text(()), text(half))} for half in halves]
+    assert together(patches)["a.py"].new == text({*halves[0], *halves[1]})
 
 
 def test_switching_a_skip_in_the_body():

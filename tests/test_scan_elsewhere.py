@@ -4,6 +4,12 @@ import sys
 
 import pytest
 
+from gradaudit.targets.imports import Overlay
+from gradaudit.targets.project import Project
+from gradaudit.targets.records import TargetSpec
+from gradaudit.targets.suite.ci_jobs import commands
+from gradaudit.targets.suite.selection import read_job
+from gradaudit.targets.suite.sources import SuiteSources
 from tests.databases import database, verdicts
 from tests.helpers import git, gradaudit, notes, project, run, saved
 from tests.test_scan_harm import BASE, KIT
@@ -94,7 +100,7 @@ def test_a_database_is_rehearsed_as_its_tests_run_it(tmp_path):
             OpInfo("sin", small, checks=["grad"], markers=[DecorateInfo("skip", "too slow")]),
             OpInfo("warns", small, op=warns, checks=["grad"], markers=[DecorateInfo("skip", "too slow")]),
         ]
-        test_gradients = make_tests(op_db)
+        test_gradients = (lambda test: test)(make_tests(op_db))
     """)
     project(tmp_path, {"test_ops.py": source, "pytest.ini": "[pytest]\nfilterwarnings = error::UserWarning"})
     gradaudit("scan", "test_ops.py:op_db", "--ci-devices", "cpu", cwd=tmp_path)
@@ -164,6 +170,87 @@ def test_a_freed_test_keeps_a_job_its_strictness_and_its_sequel(tmp_path):
         assert "no CI job would run" in said[name]
     assert "would run in fast mode" in said["test_asks_for_slow_mode"]
     assert "leaves test_unit.TestSteps.model changed" in said["TestSteps.test_build"]
+
+
+@pytest.mark.parametrize(
+    ("step", "selected", "unread"),
+    [
+        ("run: pytest", "a", []),
+        ("run: pytest --cov-append more", "b", []),
+        ("run: pytest --cov more --html=out/r.html 2>&1 | tee $SUMMARY", "a", []),
+        ("run: cd more && pytest", "b", []),
+        ("run: pytest\n  working-directory: more", "b", []),
+        ('run: pytest . --ignore-glob="*mor*"', "a", []),
+        ("run: pytest . --deselect unit/test_a.py::test_a", "b", []),
+        ('run: pytest . -k "${{ matrix.k }}" $MORE', "ab", ["$MORE", "${{ matrix.k }}"]),
+    ],
+)
+def test_what_a_ci_command_selects(tmp_path, step, selected, unread):
+    files = {"unit/test_a.py": "def test_a(): pass", "more/test_b.py": "def test_b(): pass"}
+    project(tmp_path, files | {"pytest.ini": "[pytest]\ntestpaths = unit", ".github/workflows/ci.yml": f"- {step}"})
+    found = []
+
+    class Reader:
+        def pytest_collection_finish(self, session):
+            spec, config = TargetSpec(".", str(tmp_path)), session.config
+            sources = SuiteSources(Project(tmp_path, tmp_path, Overlay({})), config, spec, lift=False)
+            items = {item.name[-1]: item for item in session.items}
+            found.extend(read_job(command, items, sources, config) for command in commands(tmp_path))
+
+    options = ["--collect-only", "--import-mode=importlib", "-p", "no:cacheprovider"]
+    pytest.main([str(tmp_path / "unit"), str(tmp_path / "more"), *options], plugins=[Reader()])
+    assert [(job.cases, job.unread) for job in found] == [(set(selected), set(unread))]
+
+
+TOGETHER = {
+    "pytest.ini": "[pytest]\naddopts = -m 'not slow' --doctest-modules\nmarkers = slow\npythonpath = .",
+    "documented.py": """
+        import torch
+
+        class Rough(torch.autograd.Function):
+            '''
+            >>> torch.autograd.gradcheck(Rough.apply, torch.ones(900).double().requires_grad_(), fast_mode=True)
+            True
+            '''
+            forward = staticmethod(lambda ctx, x: x.clone())
+            backward = staticmethod(lambda ctx, g: None if g is None else torch.cat([g[:-1], g[-1:] / 2]))
+    """,
+    "test_fast.py": "import torch\nFAST = dict([('fast_mode', True)])\n"
+    + "".join(
+        f"def test_{n}(): torch.autograd.gradcheck(torch.sin, torch.ones(2).double().requires_grad_(), **FAST)\n"
+        for n in range(6)
+    ),
+    "test_layer.py": """
+        from kit import *
+
+        @pytest.fixture(scope="module")
+        def layer():
+            return torch.nn.Linear(3, 2)
+
+        @slow
+        def test_converts(layer):
+            layer.double()
+            check()
+
+        @slow
+        def test_needs_torchs_words():
+            with pytest.raises(RuntimeError, match="numerical:tensor"):
+                torch.autograd.gradcheck(lambda x: x * x.detach(), torch.ones(2).double().requires_grad_())
+
+        @pytest.mark.skip
+        def test_floats(layer):
+            layer(torch.ones(3))
+            check()
+    """,
+}
+
+
+def test_the_patches_are_green_together_and_the_switch_spares_what_it_did_not_foresee(tmp_path):
+    gradaudit("scan", cwd=project(tmp_path, BASE | TOGETHER))
+    assert "test_floats fails" in notes(tmp_path)["test_floats"]
+    git("apply", "reports/gradaudit/unskip.patch", "reports/gradaudit/switch.patch", cwd=tmp_path)
+    assert "--gradaudit-except=documented.py::documented.Rough" in (tmp_path / "pytest.ini").read_text()
+    assert "9 passed, 1 skipped" in run(sys.executable, "-m", "pytest", cwd=tmp_path).stdout
 
 
 HELPERS = {

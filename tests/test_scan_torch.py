@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.databases import verdicts
-from tests.helpers import git, gradaudit, project, saved
+from tests.helpers import git, gradaudit, notes, project, saved
 
 TORCH_STYLE = """
     import time, unittest
@@ -78,6 +78,13 @@ def test_a_users_list_runs_as_torchs_ci_would_run_it(tmp_path):
     }
     assert {seed for _, seed in runs} - {"1", "2"} in ({str(by_name)}, {"1234"})
     git("apply", "reports/gradaudit/unskip.patch", cwd=tmp_path)
+
+
+def test_a_marker_on_a_class_that_the_project_has_extended_is_unproven(tmp_path):
+    source = TORCH_STYLE.replace('"TestBwdGradients", "test_fn_grad"),\n', '"TestBwdGradients"),\n')
+    project(tmp_path, {"db.py": source, "test_ops.py": "class TestBwdGradients:\n    def test_vmap(self): pass"})
+    gradaudit("scan", "db.py:op_db", "--ops", "cos", "--check", "grad", "--ci-devices", "cpu", cwd=tmp_path)
+    assert "also covers TestBwdGradients.test_vmap" in notes(tmp_path)["cos"]
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="counts the markers of torch 2.13")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from gradaudit.scan.evidence import Evidence
 from gradaudit.scan.records import Engine, MarkerRow, Measurement, Patch, Results, Verdict, unmeasured
 from gradaudit.scan.routing import route
 from gradaudit.scan.trial import Offer, Trial, Tried
-from gradaudit.source.patch import Changes, clashes
+from gradaudit.source.patch import Changes, clashes, together
 from gradaudit.source.users import Users
 from gradaudit.targets.interface import Order, Routing
 from gradaudit.targets.records import TargetSpec
@@ -78,11 +78,25 @@ def conclude(results: Results, slots: Sequence[LocalSlot]) -> Conclusion:
                 tried = trials[key] = trials.get(key) or trial.of(offer, changes)
                 objections, emptied = tried.objections, [*emptied, *tried.emptied]
             drafter.note(patch, objections)
-        if not drafter.take_objections() and not drafter.defers_clashes(patches):
-            routing = offers[Patch.SWITCH].routing
-            return Conclusion(
-                results, evidence, decisions, root, patches, routing, emptied, trial.files_not_run if patches else 0
-            )
+        if drafter.take_objections() or drafter.defers_clashes(patches):
+            continue
+        for patch, earlier in _stacks(patches):
+            both = together([earlier, patches[patch]])
+            key = tuple(both.items())
+            trials[key] = trials.get(key) or trial.on_top(offers[patch], earlier, both)
+            drafter.note(patch, trials[key].objections)
+        if not drafter.take_objections():
+            routing, not_run = offers[Patch.SWITCH].routing, trial.files_not_run if patches else 0
+            return Conclusion(results, evidence, decisions, root, patches, routing, emptied, not_run)
+
+
+def _stacks(patches: Mapping[Patch, Changes]) -> Iterator[tuple[Patch, Changes]]:
+    """Gives each patch that may follow others, with what those make of the files."""
+    earlier: list[Changes] = []
+    for patch, changes in patches.items():
+        if not any(clashes(other, changes) for other in earlier):
+            yield from [(patch, together(earlier))] if earlier else ()
+            earlier.append(changes)
 
 
 class _Drafter:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gradaudit.scan.stage import FILE_SECONDS, Group, Stage, Stop, Version
+from gradaudit.scan.stage import FILE_SECONDS, EarlyEnd, Group, Stage, Version
 from gradaudit.targets.records import Rehearsed
 from gradaudit.workers.slots import LocalSlot
 
@@ -23,7 +23,18 @@ class Promise(NamedTuple):
 
 
 class Rehearsal:
-    def __init__(self, slot: LocalSlot, root: str, before: Version, after: Version, promises: Sequence[Promise]):
+    def __init__(
+        self,
+        slot: LocalSlot,
+        root: str,
+        before: Version,
+        after: Version,
+        promises: Sequence[Promise],
+        *,
+        switches_all: bool = False,
+    ):
+        """`switches_all` says that the patch reaches every test, and can exempt any by its case."""
+        self._switches_all = switches_all
         self._checkout, self._before, self._after, self._promises = slot.pool.checkout, before, after, promises
         self._seconds = {case: seconds for promise in promises for case, seconds in promise.seconds.items()}
         self._started = {case for promise in promises if promise.starts for case in promise.seconds}
@@ -31,8 +42,10 @@ class Rehearsal:
         self._stage = Stage(slot, root, self._seconds)
         self.files_not_run = 0  # for lack of time, although they could disturb a freed test or be disturbed by one
 
-    def in_its_files(self) -> Iterator[Objection]:
+    def in_its_files(self, beside: Collection[str] | None = None) -> Iterator[Objection]:
+        """Runs the files with changed cases or, of those, the ones that have a case of `beside` too."""
         groups = [group for group in self._after.schedule if not self._seconds.keys().isdisjoint(group)]
+        groups = [group for group in groups if beside is None or not set(group).isdisjoint(beside)]
         only_stricter = sum(len(group) for group in groups if self._started.isdisjoint(group))
         if only_stricter > _MOST_BYSTANDERS + len(self._seconds):
             groups = [[c for c in g if c in self._seconds] if self._started.isdisjoint(g) else g for g in groups]
@@ -48,7 +61,7 @@ class Rehearsal:
         """Finds what passes between a freed test and the other files, as far as the suite gets in so many seconds."""
         groups = self._after.schedule
         others = [group for group in groups if self._seconds.keys().isdisjoint(group)]
-        if not (self._started and others):
+        if not ((self._started or self._switches_all) and others):
             return
         changed = self._checkout.changed()
         played, stop = self._stage.play_all(self._after, allowance)
@@ -62,7 +75,7 @@ class Rehearsal:
         elif stop and (stop.is_crash or stop.seconds > allowance / 4):
             yield from self._blame_a_stop(stop, groups[: len(played) + 1])
 
-    def _blame_a_stop(self, stop: Stop, groups: list[Group]) -> Iterator[Objection]:
+    def _blame_a_stop(self, stop: EarlyEnd, groups: list[Group]) -> Iterator[Objection]:
         """Blames all that ran before a crash or a hang, if that file ends with ease without the patch."""
         suspects = self._owners({case for group in groups for case in group})
         suspects += (promise for promise in self._promises if promise.imports)
@@ -84,6 +97,9 @@ class Rehearsal:
         """Blames a changed case for its own failure. For the first other one, it looks among those before it."""
         whys = {case: f"with its patch, {case} fails: {text}".partition("\n")[0] for case, text in failed.items()}
         victim, why = next(iter(whys.items()))
+        if self._switches_all and victim not in self._seconds:  # it makes a check that the inventory did not foresee
+            yield from whys.items()
+            return
         if victim in self._seconds:
             for case, own in whys.items():
                 is_a_sequel = case != victim and case in self._started and case in _through([victim], groups)[-1]

@@ -58,7 +58,8 @@ def route(
     sent = [test for test in ran if test.lift is Lift.NOTHING and test.checks and test.name not in exempt]
     gaining = [test for test in sent if gains(test, budget)]
     is_whole = results.config and all(test.outcome is not Outcome.NOT_RUN for test in results.tests)
-    exempt = [*results.uncollected, *exempt]
+    others = (case.removesuffix(" (cuda)").partition("[")[0] for case in set(vetoed) - {test.id for test in ran})
+    exempt = [*results.uncollected, *sorted({*exempt, *others})]
     if is_whole and 1 + len(exempt) < len({test.name for test in gaining}) and {t.id for t in gaining} - mended:
         return Routing(config=results.config, exempt=tuple(exempt)), sent
     needing = (test for test in gaining if test.id not in mended and test.file and test.file not in closed_files)

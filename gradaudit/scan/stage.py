@@ -38,7 +38,7 @@ class Version(NamedTuple):
     schedule: list[Group]
 
 
-class Stop(NamedTuple):
+class EarlyEnd(NamedTuple):
     """Where a run of the whole schedule ended early."""
 
     group: Group
@@ -74,7 +74,7 @@ class Stage:
                         break
         return played
 
-    def play_all(self, version: Version, allowance: float) -> tuple[list[Rehearsed], Stop | None]:
+    def play_all(self, version: Version, allowance: float) -> tuple[list[Rehearsed], EarlyEnd | None]:
         """Plays the whole schedule, for so many seconds beyond those of the changed cases."""
         played: list[Rehearsed] = []
         self._deadline += 4 * allowance  # for this run, and for those that look into a failure
@@ -85,7 +85,7 @@ class Stage:
                 start = clock.now()
                 rehearsed = self._one(worker, journal, group, None, left, goes_on=group is not version.schedule[-1])
                 if isinstance(rehearsed, str):
-                    return played, Stop(
+                    return played, EarlyEnd(
                         group, rehearsed, left, is_crash=not worker.alive and clock.now() - start < left
                     )
                 played.append(rehearsed)

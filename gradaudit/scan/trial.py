@@ -80,7 +80,7 @@ class Trial:
             tried.emptied = [title for title, job in before.jobs.items() if job.cases and not after.jobs[title].cases]
             old, new = Version(loadings[0], before.schedule), Version(loadings[1], after.schedule)
             promises = list(self._promises(offer, before))
-            rehearsal = Rehearsal(slot, self.root, old, new, promises)
+            rehearsal = Rehearsal(slot, self.root, old, new, promises, switches_all=bool(offer.routing.config))
             stages = (
                 _broken_promises(offer, self._excused(offer), before, after),
                 _left_without_a_job(offer, before, after),
@@ -95,6 +95,26 @@ class Trial:
         found[:0] = [(key, why) for key, file in files.items() if file not in imported]
         tried.objections = dict(reversed(found))
         return tried
+
+    def on_top(self, offer: Offer, earlier: Changes, both: Changes) -> Tried:
+        """Rehearses a patch that holds alone after the earlier ones, in the files where those free tests."""
+        kind, found = self.results.target_kind, list[Objection]()
+        loadings = [kind.ordinary_loading(self.spec, patch) for patch in ({}, earlier, both)]
+        for slot in self.slots if self.results.tests else ():
+            try:
+                today, before, after = _pictures(slot, loadings)
+            except (InputError, WorkerLost) as error:
+                return Tried(dict.fromkeys(offer.keys, f"it could not be tried after the other patches: {error}"))
+            ran = {case for group in today.schedule for case in group}
+            freed = [case for group in before.schedule for case in group if case not in ran]
+            promises = list(self._promises(offer, before))
+            if offer.routing.config:  # it sends those to our checker too
+                promises += (Promise(case, {case: self.results.policy.budget}, starts=False) for case in freed)
+            old, new = Version(loadings[1], before.schedule), Version(loadings[2], after.schedule)
+            rehearsal = Rehearsal(slot, self.root, old, new, promises)
+            if freed:
+                found += list(rehearsal.in_its_files(beside=freed)) or self._in_the_whole_suite(rehearsal)
+        return Tried(dict(reversed(found)))
 
     def _in_the_whole_suite(self, rehearsal: Rehearsal) -> Iterator[Objection]:
         if not self.files_not_run:

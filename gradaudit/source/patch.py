@@ -29,9 +29,21 @@ def clashes(patch: Changes, other: Changes) -> list[str]:
     return [path for path in patch if path in other and _gap(patch[path], other[path]) < 1]
 
 
+def together(patches: Sequence[Changes]) -> Changes:
+    """Gives the files as they are once all the patches, which do not clash, have been applied."""
+    merged = {}
+    for path in {path for patch in patches for path in patch}:
+        changes = [patch[path] for patch in patches if path in patch]
+        lines = _lines(changes[0])[0]
+        for start, end, new in sorted((edit for change in changes for edit in _edits(change)), reverse=True):
+            lines[start:end] = new
+        merged[path] = changes[0]._replace(new=b"".join(lines))
+    return dict(sorted(merged.items()))
+
+
 def _gap(change: Change, other: Change) -> int:
-    pairs = product(_edited_lines(change), _edited_lines(other))
-    return min((max(c - b, a - d) for (a, b), (c, d) in pairs), default=_CONTEXT)
+    pairs = product(_edits(change), _edits(other))
+    return min((max(c - b, a - d) for (a, b, _), (c, d, _) in pairs), default=_CONTEXT)
 
 
 def _diff_file(path: str, change: Change, others: Sequence[Change]) -> Iterator[bytes]:
@@ -51,6 +63,8 @@ def _lines(change: Change) -> tuple[list[bytes], list[bytes]]:
     return io.BytesIO(change.old).readlines(), io.BytesIO(change.new).readlines()
 
 
-def _edited_lines(change: Change) -> list[tuple[int, int]]:
-    steps = difflib.SequenceMatcher(None, *_lines(change)).get_opcodes()
-    return [(start, end) for kind, start, end, _, _ in steps if kind != "equal"]
+def _edits(change: Change) -> list[tuple[int, int, list[bytes]]]:
+    """Lists the ranges of old lines that change, each with the lines that take its place."""
+    old, new = _lines(change)
+    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    return [(start, end, new[first:last]) for kind, start, end, first, last in steps if kind != "equal"]

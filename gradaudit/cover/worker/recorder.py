@@ -11,7 +11,7 @@ import torch
 from gradaudit.common.records import storable
 from gradaudit.cover.journal import Called, EventLog
 from gradaudit.cover.worker import traits
-from gradaudit.cover.worker.settings import Settings
+from gradaudit.cover.worker.settings import CallSettings
 from gradaudit.cover.worker.snapshot import Snapshot
 from gradaudit.cover.worker.traits import SMALL, TRIVIAL, Trait
 from gradaudit.watch.inputs import named_arguments, named_tensors
@@ -81,7 +81,7 @@ class _Kept:
 
     def is_repeat(self, sighting: Sighting, test: str) -> bool:
         outlines = map(traits.outline, (*sighting.args, *sighting.kwargs.values()))
-        outline = test, Settings.now(), torch.is_grad_enabled(), *sighting.kwargs, *outlines
+        outline = test, CallSettings.now(), torch.is_grad_enabled(), *sighting.kwargs, *outlines
         if outline in self.outlines:
             return True
         if len(self.outlines) < _MOST_OUTLINES:

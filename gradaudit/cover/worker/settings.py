@@ -11,12 +11,12 @@ from gradaudit.watch.torch_private import is_any_autocast_enabled
 _DEVICES = ("cpu", "cuda")
 
 
-class Settings(NamedTuple):
+class CallSettings(NamedTuple):
     default_dtype: torch.dtype
     autocast: tuple[tuple[str, torch.dtype], ...]  # each device on which it is enabled
 
     @classmethod
-    def now(cls) -> "Settings":
+    def now(cls) -> "CallSettings":
         enabled = filter(torch.is_autocast_enabled, _DEVICES) if is_any_autocast_enabled() else ()
         return cls(torch.get_default_dtype(), tuple([(name, torch.get_autocast_dtype(name)) for name in enabled]))
 

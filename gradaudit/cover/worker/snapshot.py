@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from gradaudit.cover.worker.by_value import reduced
-from gradaudit.cover.worker.settings import Settings
+from gradaudit.cover.worker.settings import CallSettings
 from gradaudit.ops.samples import Call
 from gradaudit.tensors.strides import copy_with_strides, is_plain
 from gradaudit.tensors.widths import is_inexact
@@ -41,7 +41,7 @@ class Snapshot:
     tensors: list[Tensor]
     inputs: dict[int, str]  # by their number, the names of those that can get a gradient
     differentiated: frozenset[int]  # those for which the test asked for one
-    settings: Settings
+    settings: CallSettings
 
     @classmethod
     def of(cls, sighting: Sighting) -> "Snapshot":
@@ -56,7 +56,7 @@ class Snapshot:
         tensors = [copy_with_strides(t.detach()) if is_plain(t) else t.detach().clone() for t in pickler.tensors]
         tap, libraries = sighting.tap, tuple(torch.ops.loaded_libraries)
         asked = frozenset(differentiated)
-        return cls(tap.form, tap.module, libraries, skeleton.getvalue(), tensors, inputs, asked, Settings.now())
+        return cls(tap.form, tap.module, libraries, skeleton.getvalue(), tensors, inputs, asked, CallSettings.now())
 
     def save(self, file: Path) -> None:
         file.write_bytes(pickle.dumps(self))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradaudit.cover.worker.settings import Settings
+from gradaudit.cover.worker.settings import CallSettings
 from gradaudit.tensors.binding import requires_grad
 
 SMALL = 4096  # numbers in a call
@@ -24,7 +24,7 @@ class Trait(NamedTuple):
 
 
 def options(arguments: dict[str, Any]) -> Iterator[Trait]:
-    yield Trait("settings", Settings.now())
+    yield Trait("settings", CallSettings.now())
     for name, value in arguments.items():
         found = summary(value)
         yield Trait(f"argument {name}", found, _MOST_NUMBERS if isinstance(found, int | float) else _MOST_CHOICES)

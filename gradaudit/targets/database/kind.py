@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gradaudit.targets.database.base import Database
 
 _FORM = re.compile(r"(.+\.py|[\w.]+):(\w+)")
-_MAKES_TESTS = re.compile(rb"(?m)^test\w* = (?:gradaudit\.)?make_tests\(")
+_MAKES_TESTS = re.compile(rb"(?m)^\s*test\w* *=[^=]*\bmake_tests\(")
 
 
 @dataclass(frozen=True)

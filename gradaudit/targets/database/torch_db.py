@@ -5,6 +5,7 @@ A case in full mode runs as PyTorch's slow-gradcheck job runs it, and one in fas
 
 import ast
 import copy
+import re
 import unittest
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -88,6 +89,8 @@ class TorchDatabase(Database):
         obstacle = ""
         if not scoped or not (decorator.cls_name in _GRADIENT_CLASSES or decorator.test_name in _GRADIENT_METHODS):
             obstacle = _TOO_WIDE
+        elif not decorator.test_name and (own := self._own_tests_of(decorator.cls_name, path)):
+            obstacle = f"also covers {own}, which gradaudit cannot run"
         elif len(effects) > 1:
             obstacle = "applies other decorators too"
         return DatabaseMarker(
@@ -99,6 +102,15 @@ class TorchDatabase(Database):
             obstacle=obstacle,
             value=decorator,
         )
+
+    def _own_tests_of(self, name: str, home: Path | None) -> str:
+        """Names a test that a project other than PyTorch may have added to its class of that name."""
+        if home is None or home.is_relative_to(Path(torch.__file__).parent):
+            return ""
+        texts = (path.read_text("utf-8", "replace") for path in self.project.users.files)
+        bodies = (body for text in texts for body in re.findall(rf"(?ms)^class {name}\b(.*?)(?=^\w|\Z)", text))
+        tests = (test for body in bodies for test in re.findall(r"\bdef (test\w*)", body))
+        return next((f"{name}.{test}" for test in tests if test not in _GRADIENT_METHODS), "")
 
     def _locate_bare(self, op: Any, slow: bool) -> tuple[Any, ast.expr | None]:
         path, call = self.locate(op)

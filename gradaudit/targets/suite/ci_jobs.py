@@ -22,6 +22,9 @@ _RUNNERS = {
 _COMMAND = re.compile(r"(?<![\w.\[-])py\.?test(?![\w.=<>:\]-])|\bPYTEST_\w*(?:OPTS|ARGS)\b")
 _NO_RUN = re.compile(r"""\b(?:install|deps|add)\b|^\W*pytest\W*(?:[=<>~].*)?,$|^\s*pytest\s*[=<>~]|\bname:""")
 _KEY = re.compile(r"[\s-]*([\w-]+)\s*[:=](?:\s|$)")
+_NEW_STEP = re.compile(r"\s*- \w+:|\[|[\w-]+:")
+_CD = re.compile(r"\bcd +([\w./-]+)")
+_FOLDER = re.compile(r"(?:working-directory:|change_?dir *=) *(?:\{toxinidir\}/)?([\w./-]+)")
 _CHOICE = re.compile(r"""[\s"'=]-m(?:["'],)?[\s=]*(?:\\?"([^"\\]+)\\?"|'([^']+)'|(\w+))""")
 _GOES_ON = re.compile(r"[\\,(\[]\s*$")
 _GRAD = r"(?<![a-z])(?:auto)?(?:grad){1,2}(?:s|ients?|checks?)?(?![a-z])"
@@ -40,6 +43,7 @@ class Command(NamedTuple):
     place: str
     options: str
     choice: str  # the expression that it passes to `-m`
+    folder: str  # that it runs in, from the root
     in_ci: bool  # whether its file is one of CI's own
     binding: bool  # whether the marks that it deselects count as left out
     is_run: bool  # whether CI may reach it, as it does a Makefile's only if it calls make
@@ -59,9 +63,12 @@ def commands(root: Path) -> tuple[Command, ...]:
     texts = {path: path.read_text("utf-8-sig", "replace") for path in sorted(jobs | _files(root, _TASKS))}
     found = []
     for path, text in texts.items():
-        calls = [(f"{path.relative_to(root)}:{line}", options, choice_in(options)) for line, options in _calls(text)]
+        calls = [
+            (f"{path.relative_to(root)}:{line}", options, choice_in(options), _folder_of(root, text, line))
+            for line, options in _calls(text)
+        ]
         is_job = path in jobs or (path.suffix == ".sh" and any(path.name in texts[job] for job in jobs))
-        binding = is_job or all(choice for _, _, choice in calls)
+        binding = is_job or all(choice for _, _, choice, _ in calls)
         runner = _RUNNERS.get(path.name, re.escape(path.name))
         is_run = path in jobs or not jobs or any(re.search(runner, texts[job]) for job in jobs)
         found += [Command(*call, in_ci=path in jobs, binding=binding, is_run=is_run) for call in calls]
@@ -123,6 +130,16 @@ def checks_left_out(root: Path) -> Iterator[Absence]:
 
 def _files(root: Path, patterns: tuple[str, ...]) -> set[Path]:
     return {path for pattern in patterns for path in root.glob(pattern) if path.is_file()}
+
+
+def _folder_of(root: Path, text: str, line: int) -> str:
+    """Finds where the step or the section around a line changes to, if that is one of the project's folders."""
+    lines = text.splitlines()
+    starts = [number for number, each in enumerate(lines) if _NEW_STEP.match(each)]
+    first = max((number for number in starts if number < line), default=0)
+    last = min((number for number in starts if number >= line), default=len(lines))
+    changes = _CD.findall("\n".join(lines[first:line])) or _FOLDER.findall("\n".join(lines[first:last]))
+    return str(changes[-1]) if changes and (root / changes[-1]).is_dir() and ".." not in changes[-1] else ""
 
 
 def _calls(text: str) -> Iterator[tuple[int, str]]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from gradaudit.source.imports import added_import
-from gradaudit.source.parsed import Edit, Function, Node, Source, keyword, span
+from gradaudit.source.parsed import Edit, Function, Node, Source, elements, keyword, span
 from gradaudit.source.reasons import About, classify
-from gradaudit.source.removal import append_arguments, members, own_comment, reason_comment, remove
+from gradaudit.source.removal import append_arguments, is_pytestmark, members, own_comment, reason_comment, remove
 from gradaudit.source.resolve import name_of
 from gradaudit.source.rewrite import Sources
 from gradaudit.targets.interface import Order, Routing
@@ -164,6 +164,10 @@ class Editor:
             if function := function_of(self.source, node):
                 self.remove(node, marker)
                 self._decorate(function, mark)
+            elif own := [each for each in self.source.tree.body if is_pytestmark(each)]:
+                self.remove(node, marker)
+                marks = own[-1].value  # type: ignore[attr-defined]
+                self._replace(marks, f"[{', '.join([*map(self.source.code, elements(marks)), mark])}]")
             else:
                 self._replace(node, f"pytestmark = {mark}")
         else:

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
+from fnmatch import fnmatch
 
 import pytest
 
@@ -12,35 +12,64 @@ from gradaudit.source.reasons import is_slow_name
 from gradaudit.targets.records import CiJob
 from gradaudit.targets.suite.ci_jobs import Command, choice_in
 from gradaudit.targets.suite.pytest_internals import matching
+from gradaudit.targets.suite.sources import SuiteSources
 
-_WORD = re.compile(r"""\$\{\{.*?\}\}|"([^"]*)"|'([^']*)'|([^\s"',=()]+)""")
-_TOX = re.compile(r"\{posargs:?([^{}]*)\}|\{toxinidir\}/?|\"?\$@\"?|\*session\.posargs")
-_LEAVES_OUT = ("--ignore", "--ignore-glob", "--deselect")
-_TAKES_A_VALUE = re.compile(r"-[ckmnopW]|--(?:cov.*|rootdir|basetemp|junit.*|ignore.*|deselect|timeout|durations)")
-_MAY_BE_A_PATH = re.compile(r"[$/{]|\.py\b")
+_WORD = re.compile(r"""(=?)(?:"([^"]*)"|'([^']*)'|((?:\$\{\{.*?\}\}|[^\s"',=()])+))""")
+_SHELL_OPERATOR = re.compile(r"\d?[|&;<>].*")
+_PASSED_ON = re.compile(r"\{posargs:?([^{}]*)\}|\{toxinidir\}/?|\"?\$@\"?|\*session\.posargs")
+_TAKES_A_VALUE = re.compile(r"-[ckmnopW]|--(?:cov|rootdir|basetemp|junit-?xml|ignore|ignore-glob|deselect|timeout)")
+_VARIABLE = re.compile(r"[${]")
 
 
-def read_job(
-    command: Command, items: Mapping[str, pytest.Item], root: Path, config: pytest.Config, is_own: Callable[[str], bool]
-) -> CiJob:
-    """Goes by its paths, `-m` and `-k`. `is_own` tells the options that the project itself adds to pytest."""
-    found = _WORD.finditer(_TOX.sub(r"\1", command.options))
-    words = [match[match.lastindex or 0] for match in found]
-    pairs = list(zip(["", *words], words, strict=False))
-    free = [word for option, word in pairs if not (_TAKES_A_VALUE.fullmatch(option) or word.startswith("-"))]
-    given = [path for word in free for path in matches(root, word) if path.is_dir() or path.suffix == ".py"]
-    left_out = [path for option, word in pairs if option in _LEAVES_OUT for path in matches(root, word)]
+def read_job(command: Command, items: Mapping[str, pytest.Item], sources: SuiteSources, config: pytest.Config) -> CiJob:
+    """Goes by its paths, `-m` and `-k`. What it cannot read is taken to leave nothing out, and is noted."""
+    here = sources.project.root / command.folder
+    arguments = _arguments(command.options)
+    free = [value for option, value in arguments if not option]
+    test_files = list(filter(sources.is_test_file, sources.project.users.files))
+    named = (path for word in free for path in matches(here, word.partition("::")[0]))
+    given = [path for path in named if path.suffix == ".py" or any(file.is_relative_to(path) for file in test_files)]
+    usual = [path for pattern in config.getini("testpaths") for path in matches(config.rootpath, pattern)]
+    folders = given or (usual if here.resolve() == config.rootpath.resolve() else []) or [here.resolve()]
 
-    def is_in(file: Path) -> bool:
-        return any(map(file.is_relative_to, given or [root])) and not any(map(file.is_relative_to, left_out))
+    def values(*options: str) -> list[str]:
+        return [value for option, value in arguments if option in options]
 
-    files = {file for file in {item.path for item in items.values()} if is_in(file.resolve())}
-    marks = command.choice or choice_in(shlex.join(config.getini("addopts")))
-    keyword = dict(pairs).get("-k", "")
-    chosen = set(matching((item for item in items.values() if item.path in files), config, marks=marks, words=keyword))
-    options = (word for word in words if word.startswith("--") and is_own(word))
+    def is_in(item: pytest.Item) -> bool:
+        file = item.path.resolve()
+        ignored = any(file.is_relative_to((here / name).resolve()) for name in values("--ignore"))
+        ignored |= any(
+            fnmatch(str(path), str(here / glob)) for glob in values("--ignore-glob") for path in (file, *file.parents)
+        )
+        ignored |= item.nodeid.startswith(tuple(values("--deselect")))
+        return not ignored and any(map(file.is_relative_to, folders))
+
+    expressions = command.choice or choice_in(shlex.join(config.getini("addopts"))), "".join(values("-k")[-1:])
+    marks, words = ("" if _VARIABLE.search(text) else text for text in expressions)
+    chosen = set(matching(filter(is_in, items.values()), config, marks=marks, words=words))
+    unread = [word for word in free if re.search(r"[${/]|\.py\b", word) and not matches(here, word)]
+    own = (option for option, _ in arguments if option.startswith("--") and sources.is_in_a_conftest(option))
     return CiJob(
         cases=frozenset(case for case, item in items.items() if item in chosen),
-        unread=frozenset(word for word in free if _MAY_BE_A_PATH.search(word) and not matches(root, word)),
-        options=frozenset(word for word in options if "slow" not in word and not is_slow_name(word.split("-")[-1])),
+        unread=frozenset([*unread, *filter(_VARIABLE.search, [*values("-m"), *values("-k")])]),
+        options=frozenset(option for option in own if "slow" not in option and not is_slow_name(option.split("-")[-1])),
     )
+
+
+def _arguments(text: str) -> list[tuple[str, str]]:
+    """Pairs each option with its value, and each other word with no option. It reads shell and Python's lists."""
+    found: list[tuple[str, str]] = []
+    awaits_a_value = False
+    for match in _WORD.finditer(_PASSED_ON.sub(r"\1", text)):
+        word = match[match.lastindex or 0]
+        if match[4] and _SHELL_OPERATOR.fullmatch(word):
+            break
+        if found and (match[1] or (awaits_a_value and not word.startswith("-"))):
+            found[-1], awaits_a_value = (found[-1][0], word), False
+        elif word.startswith("-"):
+            option, has_a_value, value = word.partition("=")
+            found.append((option, value))
+            awaits_a_value = not has_a_value and bool(_TAKES_A_VALUE.fullmatch(option))
+        else:
+            found.append(("", word))
+    return found

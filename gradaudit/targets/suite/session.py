@@ -244,8 +244,8 @@ class Suite:
         return {name: text for name, text in settings().items() if name[0] != "$" and name != "sys.path"}
 
     def jobs(self) -> dict[str, CiJob]:
-        root, config, is_own = self.project.root, self._session.config, self._sources.is_in_a_conftest
-        return {job.title: read_job(job, self._items, root, config, is_own) for job in commands(root) if job.is_run}
+        running = (job for job in commands(self.project.root) if job.is_run)
+        return {job.title: read_job(job, self._items, self._sources, self._session.config) for job in running}
 
     def _is_held(self, item: pytest.Item) -> bool:
         """Whether a marker holds it back that CI may act on, though pytest here would not."""
