@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from gradaudit.common import clock
 from gradaudit.common.errors import InputError
 from gradaudit.common.records import Cause
 from gradaudit.common.sites import Site, Weakness, add, explain
@@ -22,7 +21,7 @@ from gradaudit.scan.merge import merge
 from gradaudit.scan.records import Patch, Policy
 from gradaudit.scan.report import markdown
 from gradaudit.targets.records import TargetSpec
-from tests.helpers import ROOT
+from tests.helpers import ROOT, wait_for
 from tests.records import conclusion, marker, results, row
 
 
@@ -167,13 +166,12 @@ def test_the_report_shows_every_marker_that_the_patch_edits():
     assert found.decided == found.edits(Patch.UNSKIP) != []
 
 
-def test_piped_progress_is_a_line_every_half_minute(monkeypatch, capsys):
-    monkeypatch.setattr(clock, "now", lambda: 0)
+def test_piped_progress_is_a_line_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "QUIET_SECONDS", 0.01)
     with terminal.progress() as progress:
-        for second in range(0, 80, 10):
-            monkeypatch.setattr(clock, "now", lambda second=second: second)
-            progress("Timing", second, 1000)
-    assert capsys.readouterr() == ("", "Timing: 40 of 1,000\n")
+        progress("Timing", 40, 1000)
+        wait_for(lambda: "Timing: 40 of 1,000" in capsys.readouterr().err)
+    assert not capsys.readouterr().out
 
 
 def test_a_check_that_was_not_reached_says_what_its_cases_came_to():

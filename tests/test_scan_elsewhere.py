@@ -62,7 +62,7 @@ def test_the_whole_suite_is_rehearsed(tmp_path):
 def test_a_long_suite_gets_its_allowance_and_the_report_says_so(tmp_path):
     files = {f"test_{number}.py": "import time\ndef test_it(): time.sleep(25)" for number in range(5)}
     project(tmp_path, BASE | files | {"test_z.py": "from kit import *\n@slow\ndef test_it(): check()"})
-    assert "3 other files did not run" in gradaudit("scan", cwd=tmp_path).stdout
+    assert "3 files did not run" in gradaudit("scan", cwd=tmp_path).stdout
     assert "--rehearsal" in (tmp_path / "reports/gradaudit/report.md").read_text()
     assert "did not run with" not in gradaudit("scan", "--rehearsal", "10m", cwd=tmp_path).stdout
 
@@ -218,8 +218,16 @@ TOGETHER = {
     "test_fast.py": "import torch\nFAST = dict([('fast_mode', True)])\n"
     + "".join(
         f"def test_{n}(): torch.autograd.gradcheck(torch.sin, torch.ones(2).double().requires_grad_(), **FAST)\n"
-        for n in range(6)
+        for n in range(7)
     ),
+    "test_example.py": """
+        import torch
+        from documented import Rough
+
+        def test_it():
+            x = torch.ones(900).double().requires_grad_()
+            vars(torch.autograd)["grad" + "check"](Rough.apply, x, **dict([("fast_mode", True)]))
+    """,
     "test_layer.py": """
         from kit import *
 
@@ -246,11 +254,11 @@ TOGETHER = {
 
 
 def test_the_patches_are_green_together_and_the_switch_spares_what_it_did_not_foresee(tmp_path):
-    gradaudit("scan", cwd=project(tmp_path, BASE | TOGETHER))
+    gradaudit("scan", cwd=project(tmp_path, BASE | TOGETHER), status=1)
     assert "test_floats fails" in notes(tmp_path)["test_floats"]
     git("apply", "reports/gradaudit/unskip.patch", "reports/gradaudit/switch.patch", cwd=tmp_path)
     assert "--gradaudit-except=documented.py::documented.Rough" in (tmp_path / "pytest.ini").read_text()
-    assert "9 passed, 1 skipped" in run(sys.executable, "-m", "pytest", cwd=tmp_path).stdout
+    assert "11 passed, 1 skipped" in run(sys.executable, "-m", "pytest", cwd=tmp_path).stdout
 
 
 HELPERS = {

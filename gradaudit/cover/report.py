@@ -23,7 +23,7 @@ def markdown(results: Results) -> str:
     return document([*opening, problems, *tables, hardware, "To repeat:", block([results.command])])
 
 
-def show(results: Results, out: Path, ops: Path | None) -> None:
+def show(results: Results, out: Path, ops: Path | None, *, has_ops: bool) -> None:
     for table in (_backwards(results), _notes(results), _files(results), _differences(results)):
         terminal.show(table)
     for problem in results.problems:
@@ -35,7 +35,9 @@ def show(results: Results, out: Path, ops: Path | None) -> None:
         return
     if ops.name != database.FILE:
         terminal.say(f"You have edited {out / database.FILE}, so it stays as it is.")
-    terminal.say(f"The recorded calls are OpInfos and tests in {ops}")
+    terminal.say(
+        f"The recorded calls are OpInfos and tests in {ops}" if has_ops else f"No call could be written to {ops}"
+    )
 
 
 def _headline(results: Results) -> list[str]:

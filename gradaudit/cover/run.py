@@ -55,7 +55,7 @@ def cover(spec: TargetSpec, options: Options) -> int:
     if ops:
         files[ops] = database.source(entries, results.backwards, out).encode()
     write_all(files)
-    report.show(results, out, ops)
+    report.show(results, out, ops, has_ops=bool(entries))
     if results.partial:
         return INTERRUPTED
     if options.fail_under is not None and results.percent < options.fail_under:

@@ -1,6 +1,7 @@
 """What the terminal shows. Piped output is plain lines: no colour, no boxes, no progress bar."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,12 +11,11 @@ from rich import table as grids
 from rich.console import Console, JustifyMethod
 from rich.text import Text
 
-from gradaudit.common import clock
 from gradaudit.common.words import count
 from gradaudit.render.table import Table, Unquoted, printable, shorten
 
 MOST_ROWS = 60
-_QUIET_SECONDS = 30
+QUIET_SECONDS = 30.0
 
 Progress = Callable[[str, int, int], None]  # what is being done, the steps done, and the steps in all (0 if unknown)
 
@@ -58,21 +58,30 @@ def show(table: Table, most_rows: int | None = MOST_ROWS) -> None:
     say()
 
 
-class _SignsOfLife:
-    def __init__(self) -> None:
-        self._latest = clock.now()
+@contextmanager
+def _signs_of_life() -> Iterator[Progress]:
+    latest, ended = [""], threading.Event()
 
-    def __call__(self, what: str, done: int, total: int) -> None:
-        if clock.now() - self._latest > _QUIET_SECONDS:
-            self._latest = clock.now()
-            print(printable(f"{what}: {done:,} of {total:,}" if total else what), file=sys.stderr, flush=True)
+    def update(what: str, done: int, total: int) -> None:
+        latest[0] = f"{what}: {done:,} of {total:,}" if total else what
+
+    def tell() -> None:
+        while not ended.wait(QUIET_SECONDS):
+            print(printable(latest[0]), file=sys.stderr, flush=True)
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield update
+    finally:
+        ended.set()
 
 
 @contextmanager
 def progress() -> Iterator[Progress]:
     """Shows a progress bar for as long as the block runs or, where the output is piped, a line now and then."""
     if not (sys.stderr.isatty() and sys.stdout.isatty()):
-        yield _SignsOfLife()
+        with _signs_of_life() as tell:
+            yield tell
         return
     columns = (
         bars.TextColumn("{task.description}", markup=False),

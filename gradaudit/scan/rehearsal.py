@@ -8,7 +8,7 @@ from gradaudit.scan.stage import FILE_SECONDS, EarlyEnd, Group, Stage, Version
 from gradaudit.targets.records import Rehearsed
 from gradaudit.workers.slots import LocalSlot
 
-_MOST_BYSTANDERS = 500  # other tests that are run in the files where checks only get stricter
+_ONLY_STRICTER = 1 / 4  # the share of the allowance for a patch that frees no test
 
 Objection = tuple[object, str]  # a promise's key, and how it was broken
 
@@ -46,9 +46,7 @@ class Rehearsal:
         """Runs the files with changed cases or, of those, the ones that have a case of `beside` too."""
         groups = [group for group in self._after.schedule if not self._seconds.keys().isdisjoint(group)]
         groups = [group for group in groups if beside is None or not set(group).isdisjoint(beside)]
-        only_stricter = sum(len(group) for group in groups if self._started.isdisjoint(group))
-        if only_stricter > _MOST_BYSTANDERS + len(self._seconds):
-            groups = [[c for c in g if c in self._seconds] if self._started.isdisjoint(g) else g for g in groups]
+        groups = [[c for c in g if c in self._seconds] if self._started.isdisjoint(g) else g for g in groups]
         for index, rehearsed in enumerate(self._stage.play(self._after, groups, watched=self._started)):
             if isinstance(rehearsed, str):
                 yield from self._blame(groups[index], f"its file could not be rehearsed: {rehearsed}")
@@ -58,21 +56,26 @@ class Rehearsal:
             yield from self._leaks(groups[index], rehearsed)
 
     def in_the_whole_suite(self, allowance: float) -> Iterator[Objection]:
-        """Finds what passes between a freed test and the other files, as far as the suite gets in so many seconds."""
+        """Finds what passes between a changed test and all others, as far as the suite gets in so many seconds."""
         groups = self._after.schedule
-        others = [group for group in groups if self._seconds.keys().isdisjoint(group)]
-        if not ((self._started or self._switches_all) and others):
+        unplayed = [g for g in groups if self._started.isdisjoint(g) and not self._seconds.keys() >= set(g)]
+        if not self._started:  # so the order of files does not matter, and only a switch reaches other files
+            own = [group for group in unplayed if not self._seconds.keys().isdisjoint(group)]
+            others = [group for group in unplayed if self._switches_all and self._seconds.keys().isdisjoint(group)]
+            groups = unplayed = [*own, *others]
+            allowance *= _ONLY_STRICTER
+        if not unplayed:
             return
         changed = self._checkout.changed()
-        played, stop = self._stage.play_all(self._after, allowance)
-        self.files_not_run = sum(self._seconds.keys().isdisjoint(group) for group in groups[len(played) :])
+        played, stop = self._stage.play_all(Version(self._after.loading, groups), allowance)
+        self.files_not_run = sum(group in unplayed for group in groups[len(played) :])
         failed = self._newly_failed(_failures(played), groups, changed)
         if failed and failed.keys().isdisjoint(self._seconds):  # another file's test may just be flaky
             again = _failures(self._stage.play(self._after, _through(failed, groups)))
             failed = {case: why for case, why in failed.items() if case in again}
         if failed:
             yield from self._blame_failures(failed, groups)
-        elif stop and (stop.is_crash or stop.seconds > allowance / 4):
+        elif stop and self._started and (stop.is_crash or stop.seconds > allowance / 4):
             yield from self._blame_a_stop(stop, groups[: len(played) + 1])
 
     def _blame_a_stop(self, stop: EarlyEnd, groups: list[Group]) -> Iterator[Objection]:

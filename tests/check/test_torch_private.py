@@ -97,9 +97,9 @@ def test_graph_shows_its_leaves_and_the_dtypes_inside():
 @pytest.mark.filterwarnings("ignore:Anomaly")
 def test_node_knows_its_function_and_where_it_was_made():
     with torch.autograd.set_detect_anomaly(True, check_nan=False):
-        node = spoil(torch.neg)(rnd(2)).grad_fn
+        node = (output := spoil(torch.neg)(rnd(2))).grad_fn
     assert torch_private.written_backward(torch_private.function_of(node)).__name__ == "backward"
-    assert any(__file__ in frame for frame in torch_private.forward_stack(node))
+    assert any(__file__ in frame for frame in torch_private.forward_stack(output.grad_fn))
 
 
 def test_calls_of_functions_can_be_wrapped():

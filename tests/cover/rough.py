@@ -14,7 +14,7 @@ FILES = {
         Dampd = "a slip"
     """,
     "ops.py": """
-        import os, signal, time
+        import os, signal, threading
         import torch
         from torch.autograd import Function
 
@@ -32,7 +32,9 @@ FILES = {
         class Hangs(Base):
             @staticmethod
             def backward(ctx, g):
-                time.sleep(3600)
+                with open("stuck", "w") as file:  # for the fake clock
+                    file.write(str(os.getpid()))
+                threading.Event().wait()
 
         class Damped(Base):
             @staticmethod

@@ -11,12 +11,12 @@ from torch.autograd.gradcheck import GradcheckError
 from gradaudit.cover import database
 from gradaudit.ops.checking import check_op, our_samples
 from tests.cover.rough import FILES
-from tests.helpers import ROOT, gradaudit, project
+from tests.helpers import FAKE_CLOCK, ROOT, gradaudit, project
 
 
 def covered(folder, *args, status=0):
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    done = gradaudit("cover", "--jobs", "1", "--out", "out", *args, cwd=folder, status=status)
+    done = gradaudit("cover", "--jobs", "1", "--out", "out", *args, cwd=folder, status=status, env=FAKE_CLOCK)
     after = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.parent.name != "out"}
     record = json.loads((folder / "out/cover.json").read_text())
     return folder, done.stdout, record, {row["name"]: row for row in record["backwards"]}, before == after

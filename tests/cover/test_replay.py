@@ -164,6 +164,7 @@ CASES = {
         "inconclusive",
         "tiny",
     ),
+    "rounding solver": (torch.sin, lambda g, x: (g + 1e-4 * g.abs().max()) * x.cos(), [X], "inconclusive", ""),
     "wrong solver": (torch.sin, lambda g, x: solved(g) * x.cos() * 1.1, [X], "differs", ""),
     "exact, and called at a jump": (
         lambda x: x.sin() + (x > 0),

@@ -261,9 +261,12 @@ class _ValueTests(TorchFunctionMode):
 
 
 def solver_tolerance(rerun: Rerun) -> str:
-    """Finds a backward that loses a tiny cotangent, and shows no difference for one of ordinary size."""
-    (gradient,), (tiny,) = rerun.gradients, rerun.pulled([_TINY * v for v in rerun.cotangents])
-    if (tiny / _TINY - gradient).abs().max() <= _SLACK * gradient.abs().max():
+    """Finds a backward that is linear only to a tolerance, and shows no difference for one ordinary cotangent."""
+    (gradient,), others = rerun.gradients, [noise(v, 1) for v in rerun.cotangents]
+    tiny = rerun.pulled([_TINY * v for v in rerun.cotangents])[0] / _TINY
+    rest = rerun.pulled([v + w for v, w in zip(rerun.cotangents, others, strict=True)])[0] - rerun.pulled(others)[0]
+    lost, unadded = ((each - gradient).abs().max() / gradient.abs().max() for each in (tiny, rest))
+    if not (lost > _SLACK or 1e3 * torch.finfo(gradient.dtype).eps < unadded <= _SLACK):
         return ""
     factors: list[Tensor] = []
 
@@ -284,8 +287,8 @@ def solver_tolerance(rerun: Rerun) -> str:
     error = steady.check(rtol=_SLACK, atol=max(1e-5, _SLACK * gradient.abs().max().item()))
     if error is None or isinstance(error, Inconclusive):
         return (
-            "The backward loses a tiny incoming gradient, as a solver's tolerance or a threshold makes it. "
-            "For one of ordinary size it shows no difference."
+            "The backward loses tiny parts of the incoming gradient, as a solver's tolerance or a threshold makes it. "
+            "Apart from that it shows no difference."
         )
     return ""
 

@@ -137,7 +137,7 @@ def _with_gradients(rerun: Rerun) -> Rerun:
 def _judge(rerun: Rerun) -> Replayed:
     if rerun.check() is None and not any(map(_is_degenerate, rerun.inputs)) and all(g.any() for g in rerun.gradients):
         return Replayed(CallResult("agrees"), rerun)
-    singles = [replace(rerun, chosen=(number,)) for number in rerun.chosen]
+    singles = [replace(rerun, chosen=(number,)) for number in rerun.chosen] if len(rerun.chosen) > 1 else [rerun]
     found, along = [], {}
     for single in singles:
         result, structure = _judge_input(single)

@@ -94,7 +94,15 @@ class Rerun:
         return torch.autograd.grad([y for y, _ in pairs], inputs, [v for _, v in pairs], allow_unused=True)
 
     def check(self, **options: Any) -> Exception | None:
-        """Gives what `check_grads` raises, if anything. Infinite values are a mask, and stay as they are."""
+        """Gives what `check_grads` raises, if anything."""
+        return self._checked(**options) if options else self._checked_as_it_is
+
+    @cached_property
+    def _checked_as_it_is(self) -> Exception | None:
+        return self._checked()
+
+    def _checked(self, **options: Any) -> Exception | None:
+        """Infinite values are a mask, and stay as they are."""
         torch.manual_seed(0)
         masks = {i: x.isinf() for i, x in enumerate(self.inputs) if x.layout is torch.strided and x.isinf().any()}
         inputs = [(x.masked_fill(masks[i], 1) if i in masks else x).detach() for i, x in enumerate(self.inputs)]

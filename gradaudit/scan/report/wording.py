@@ -59,10 +59,7 @@ def asides(conclusion: Conclusion) -> Iterator[str]:
     for job in dict.fromkeys(conclusion.emptied):
         yield f"After the patch, the job at {job} will be empty of scanned tests. With no others, pytest exits 5."
     if files := conclusion.files_not_run:
-        yield (
-            f"The freed tests pass in their own files. {count(files, 'other file')} did not run with them, since the "
-            f"suite did not end in {results.policy.rehearsal:g} s. Let CI run them, or raise --rehearsal."
-        )
+        yield f"For lack of time, {count(files, 'file')} did not run with the patches. Run them, or raise --rehearsal."
     if changed := conclusion.changed:
         yield (
             f"Changed while the cases ran, and not put back: {summarize(changed, most=20)}. "

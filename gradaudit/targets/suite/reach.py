@@ -29,6 +29,8 @@ class Reach:
         self._fruitful: dict[tuple[int, type | None], object] = {}
 
     def from_test(self, item: pytest.Item) -> bool:
+        if isinstance(item, pytest.DoctestItem):
+            return self._is_goal is _is_checker and any(_CHECKER.search(each.source) for each in item.dtest.examples)
         if not isinstance(item, pytest.Function):
             return False
         used = [*fixture_functions(item), *filter(callable, parameters(item).values())]
