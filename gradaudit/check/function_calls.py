@@ -1,7 +1,7 @@
 """Stands around the calls of custom Functions. It relies on how each release of torch implements `apply`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any, cast
 from unittest.mock import patch
@@ -21,19 +21,15 @@ def plain_apply() -> Callable[..., Any]:
     return cast(Callable[..., Any], getattr(found, "__func__", found))
 
 
-@contextmanager
-def wrapping_functions(wrap: Wrap) -> Iterator[None]:
+def wrapping_functions(wrap: Wrap) -> AbstractContextManager[object]:
     """Hands each call of a custom Function to `wrap`, even one through an `apply` that was looked up earlier."""
+    if not _APPLY_IS_PYTHON:
+        return _wrapping_without_python(wrap)
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap(function, args, lambda: cast(Any, super(_SingleLevelFunction, function)).apply(*args, **kwargs))
 
-    with ExitStack() as patches:
-        if _APPLY_IS_PYTHON:  # and asks the base class at each call
-            patches.enter_context(patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True))
-        else:
-            patches.enter_context(_wrapping_without_python(wrap))
-        yield
+    return patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True)  # which each call asks
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class Conclusion:
     patches: Mapping[Patch, Changes] = field(default_factory=dict)  # those that change anything
     routing: Routing = field(default_factory=Routing)  # of switch.patch
     emptied: Sequence[str] = ()  # the CI commands that a patch leaves without a test
-    files_not_run: int = 0  # with a patch that frees tests, since the suite takes too long
+    files_not_run: int = 0  # with the patches, since the suite takes too long
     changed: Sequence[str] = ()  # the files that changed while cases ran
 
     @property
@@ -95,7 +95,8 @@ def _stacks(patches: Mapping[Patch, Changes]) -> Iterator[tuple[Patch, Changes]]
     earlier: list[Changes] = []
     for patch, changes in patches.items():
         if not any(clashes(other, changes) for other in earlier):
-            yield from [(patch, together(earlier))] if earlier else ()
+            if earlier:
+                yield patch, together(earlier)
             earlier.append(changes)
 
 

@@ -51,7 +51,8 @@ class Rehearsal:
             if isinstance(rehearsed, str):
                 yield from self._blame(groups[index], f"its file could not be rehearsed: {rehearsed}")
                 continue
-            if failed := self._newly_failed(_failures([rehearsed]), [groups[index]], self._checkout.changed()):
+            failed = _failures([rehearsed])
+            if failed and (failed := self._newly_failed(failed, [groups[index]], self._checkout.changed())):
                 yield from self._blame_failures(failed, groups[: index + 1])
             yield from self._leaks(groups[index], rehearsed)
 
@@ -106,7 +107,8 @@ class Rehearsal:
         if victim in self._seconds:
             for case, own in whys.items():
                 is_a_sequel = case != victim and case in self._started and case in _through([victim], groups)[-1]
-                yield from () if is_a_sequel else self._blame([case], own)
+                if not is_a_sequel:
+                    yield from self._blame([case], own)
             return
         *earlier, last = _through([victim], groups)
         groups = [*earlier, last[: last.index(victim) + 1]]

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from itertools import takewhile
 
-from gradaudit.source.parsed import Edit, Function, Source
+from gradaudit.source.parsed import Edit, Function, Source, first_line
 from gradaudit.source.removal import remove
 from gradaudit.source.resolve import name_of
 
@@ -55,8 +55,7 @@ def added_import(source: Source, name: str) -> Edit:
     is_first_library = not earlier or _is_standard(earlier[-1])
     newline = source.newline(body[0].lineno)
     if is_first_library and (earlier != imports or not imports):
-        following = body[len(earlier)]
-        start = source.starts[min(node.lineno for node in (following, *getattr(following, "decorator_list", ()))) - 1]
+        start = source.starts[first_line(body[len(earlier)]) - 1]
         return Edit(start, start, f"import {name}{newline}")
     start = source.starts[earlier[-1].end_lineno or 0]
     return Edit(start, start, f"{newline if is_first_library else ''}import {name}{newline}")

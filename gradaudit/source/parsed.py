@@ -32,6 +32,11 @@ def span(node: Node) -> Span:
     return node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
 
 
+def first_line(statement: ast.stmt) -> int:
+    """Gives the line of its first decorator, if it has any. A function's code object starts there."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
 def dotted(node: ast.AST) -> str:
     """Gives `pytest.mark.slow` for that expression or a call of it; empty for anything else."""
     if isinstance(node, ast.Call):

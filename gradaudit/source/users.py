@@ -60,14 +60,14 @@ class Users:
 
 def exports(source: Source, node: Node, harmless: Callable[[str], bool] = lambda _: False) -> list[str]:
     """Lists the module's names that carry the node: its own statement's, and those built from them."""
-    names = [name for name in _bound(_top(source, node)) if not harmless(name)]
+    names = [name for name in _bound(top_statement(source, node)) if not harmless(name)]
     for name in names:
-        for statement in {_top(source, use) for use in source.uses.get(name, ())}:
+        for statement in {top_statement(source, use) for use in source.uses.get(name, ())}:
             names += [other for other in _bound(statement) if other not in names and not harmless(other)]
     return names
 
 
-def _top(source: Source, node: Node) -> ast.AST:
+def top_statement(source: Source, node: Node) -> ast.AST:
     return [node, *source.ancestors(node)][-2]
 
 

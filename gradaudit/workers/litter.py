@@ -99,8 +99,9 @@ class Litter:
 
     def keep_originals(self) -> None:
         """Copies to the output folder what runs have overwritten in the checkout, and not put back."""
-        for path in self.changed() if self._root and self._out else ():
-            assert self._root and self._out
+        if not (self._root and self._out):
+            return
+        for path in self.changed():
             copy = self._scratch / ORIGINALS / path.relative_to(path.anchor)
             if copy.is_file() and not (path.is_file() and filecmp.cmp(copy, path, shallow=False)):
                 kept = self._out / ORIGINALS / path.relative_to(self._root)

@@ -32,7 +32,7 @@ def unread_input(rerun: Rerun) -> str:
     """Finds a forward that no value of the input changes, though it gets a gradient. Rounding changes somewhere."""
     (x,) = rerun.inputs
     others = (scale * noise(x, 0) for scale in (1, -1, 1e4, -1e4))
-    if rerun.gradients[0].any() and all(all(map(torch.equal, rerun.run(far), rerun.outputs)) for far in others):
+    if rerun.gradients[0].any() and all(map(rerun.gives_the_same, others)):
         return (
             f"The forward does not read {rerun.name}, and the backward gives it a gradient. "
             "Another argument may hold a copy or a result of it, which a replay cannot move."
@@ -64,7 +64,7 @@ def _changes(rerun: Rerun) -> list[bool]:
     for pick in torch.randint(len(places), [_NUDGES], generator=torch.Generator().manual_seed(0)):
         moved = x.flatten().clone()
         moved[places[pick]] += _step(x) * max(moved[places[pick]].abs(), x.abs().mean())
-        found.append(not all(map(torch.equal, rerun.run(moved.view(x.shape)), rerun.outputs)))
+        found.append(not rerun.gives_the_same(moved.view(x.shape)))
     return found
 
 
@@ -202,7 +202,7 @@ def random_estimate(rerun: Rerun) -> str:
     """Finds a gradient that draws random numbers and has no clear bias. It need be right only on average."""
     (x,) = rerun.inputs
     again = rerun.pulled(rerun.cotangents, seed=1)[0]
-    repeats = torch.equal(again, rerun.gradients[0]) and all(map(torch.equal, rerun.run(seed=1), rerun.outputs))
+    repeats = torch.equal(again, rerun.gradients[0]) and rerun.gives_the_same(seed=1)
     if repeats or not again.any() or not again.isfinite().all():
         return ""
     direction = torch.stack([rerun.pulled(rerun.cotangents, seed)[0] for seed in range(2, 10)]).mean(0)
@@ -338,9 +338,7 @@ def may_be_transposed(rerun: Rerun, structure: Structure) -> bool:
         return False
     step = _step(x) * x.abs().max() * noise(x, 0)
     try:
-        return not any(
-            all(map(torch.equal, rerun.run(x + half), rerun.outputs)) for half in (step.triu(1), step.tril(-1))
-        )
+        return not any(rerun.gives_the_same(x + half) for half in (step.triu(1), step.tril(-1)))
     except Exception:
         return False
 

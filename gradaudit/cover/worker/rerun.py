@@ -65,6 +65,10 @@ class Rerun:
             torch.cuda.manual_seed_all(seed)
         return self(*(inputs or self.inputs))
 
+    def gives_the_same(self, *inputs: Tensor, seed: int = 0) -> bool:
+        """Whether these inputs, or this seed, leave every output exactly as it is."""
+        return all(map(torch.equal, self.run(*inputs, seed=seed), self.outputs))
+
     def graph(self, seed: int = 0) -> tuple[list[Tensor], list[Tensor]]:
         inputs = [tensor.detach().requires_grad_() for tensor in self.inputs]
         return inputs, self.run(*inputs, seed=seed)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from gradaudit.source import reasons
 from gradaudit.source.branches import branch_of
-from gradaudit.source.parsed import Function, Source, dotted, elements, keyword, last_name
+from gradaudit.source.parsed import Function, Source, dotted, elements, first_line, keyword, last_name
 from gradaudit.source.reasons import About
 from gradaudit.source.removal import is_pytestmark
 from gradaudit.source.resolve import Resolver
@@ -21,7 +21,6 @@ from gradaudit.targets.suite.marker import (
     Conventions,
     Scope,
     SuiteMarker,
-    first_line,
     param_of,
     runs_code,
     scope_of,

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from gradaudit.targets.suite.process_state import module_state
+from gradaudit.targets.suite.process_state import globals_of
 
 
 class Handover:
@@ -19,12 +19,7 @@ class Handover:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
         if item not in self._watched or not isinstance(item, pytest.Function):
             return (yield)
-        before = module_state([item.module])
+        before = globals_of(item.module)
         result = yield
-        after = module_state([item.module])
-        self.left |= {
-            name: (item, text)
-            for name, text in after.items()
-            if before.get(name) != text and name.startswith(item.module.__name__)
-        }
+        self.left |= {name: (item, text) for name, text in globals_of(item.module).items() if before.get(name) != text}
         return result

@@ -138,11 +138,6 @@ def is_local(function: Function | None, value: ast.expr) -> bool:
     return any(isinstance(node, ast.Name) and node.id in bound for node in ast.walk(value))
 
 
-def first_line(statement: ast.stmt) -> int:
-    """Gives the line of its first decorator, if it has any. A function's code object starts there."""
-    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-
-
 def qualified_name(source: Source, scope: ast.AST) -> str:
     return ".".join(reversed([node.name for node in (scope, *source.ancestors(scope)) if hasattr(node, "name")]))
 

@@ -16,7 +16,7 @@ import pytest
 from gradaudit.source.branches import branch_of, branches_using
 from gradaudit.source.parsed import Function, Node, Source
 from gradaudit.source.removal import removable
-from gradaudit.source.users import exports
+from gradaudit.source.users import exports, top_statement
 from gradaudit.targets.suite.items import without_parameters
 from gradaudit.targets.suite.marker import SuiteMarker, Use, function_of, is_fixture, qualified_name
 from gradaudit.targets.suite.sources import SuiteSources
@@ -63,11 +63,11 @@ class Obstacles:
     def _unseen_user_of(self, use: Use) -> str | None:
         if use.path not in self._seen and self._sources.is_test_file(use.path):
             return self._project.name(use.path)
-        key = [use.node, *use.source.ancestors(use.node)][-2], is_fixture(function_of(use.source, use.node))
+        in_a_fixture = is_fixture(function_of(use.source, use.node))
+        key = top_statement(use.source, use.node), in_a_fixture
         if key not in self._unseen_users:
-            self._unseen_users[key] = self._unseen_user(
-                use.path, key[1], self._carriers(use.source, use.path, use.node)
-            )
+            carriers = self._carriers(use.source, use.path, use.node)
+            self._unseen_users[key] = self._unseen_user(use.path, in_a_fixture, carriers)
         return self._unseen_users[key]
 
     def _unseen_user(self, path: Path, in_a_fixture: bool, carriers: list[tuple[str, Path]]) -> str | None:

@@ -41,14 +41,19 @@ def settings() -> dict[str, str]:
     return {name: repr(value) for name, value in (found | variables).items()}
 
 
+def globals_of(module: ModuleType) -> dict[str, str]:
+    """Describes a module's globals, and the attributes of its classes."""
+    found: dict[str, str] = {}
+    for name, value in list(vars(module).items()):
+        if not name.startswith("__"):
+            own = isinstance(value, type) and value.__module__ == module.__name__
+            found.update(describe(f"{module.__name__}.{name}", dict(vars(value)) if own else value))
+    return found
+
+
 def module_state(modules: list[ModuleType]) -> dict[str, str]:
     """Describes the globals of the project's modules, and which functions torch's namespaces hold."""
-    found: dict[str, str] = {}
-    for module in modules:
-        for name, value in list(vars(module).items()):
-            if not name.startswith("__"):
-                own = isinstance(value, type) and value.__module__ == module.__name__
-                found.update(describe(f"{module.__name__}.{name}", dict(vars(value)) if own else value))
+    found = {name: text for module in modules for name, text in globals_of(module).items()}
     for space in (torch, torch.nn.functional, torch.autograd, torch.linalg, torch.Tensor):
         members = ChainMap(*map(dict, map(vars, getattr(space, "__mro__", [space]))))  # inherited ones too
         functions = ((name, value) for name, value in members.items() if callable(value))

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -35,18 +36,19 @@ def read_job(command: Command, items: Mapping[str, pytest.Item], sources: SuiteS
     def values(*options: str) -> list[str]:
         return [value for option, value in arguments if option in options]
 
-    def is_in(item: pytest.Item) -> bool:
-        file = item.path.resolve()
+    def has_file(file: Path) -> bool:
         ignored = any(file.is_relative_to((here / name).resolve()) for name in values("--ignore"))
         ignored |= any(
             fnmatch(str(path), str(here / glob)) for glob in values("--ignore-glob") for path in (file, *file.parents)
         )
-        ignored |= item.nodeid.startswith(tuple(values("--deselect")))
         return not ignored and any(map(file.is_relative_to, folders))
 
+    files = {file for file in {item.path for item in items.values()} if has_file(file.resolve())}
+    deselected = tuple(values("--deselect"))
+    by_path = (item for item in items.values() if item.path in files and not item.nodeid.startswith(deselected))
     expressions = command.choice or choice_in(shlex.join(config.getini("addopts"))), "".join(values("-k")[-1:])
     marks, words = ("" if _VARIABLE.search(text) else text for text in expressions)
-    chosen = set(matching(filter(is_in, items.values()), config, marks=marks, words=words))
+    chosen = set(matching(by_path, config, marks=marks, words=words))
     unread = [word for word in free if re.search(r"[${/]|\.py\b", word) and not matches(here, word)]
     own = (option for option, _ in arguments if option.startswith("--") and sources.is_in_a_conftest(option))
     return CiJob(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from gradaudit.source.branches import may_be_passed_over
-from gradaudit.source.parsed import Function, Node, Source, dotted, keyword, span
+from gradaudit.source.parsed import Function, Node, Source, dotted, first_line, keyword, span
 from gradaudit.source.reasons import fault_in
 from gradaudit.source.users import exports
 from gradaudit.targets.records import Branch, HelperCall
@@ -19,7 +19,6 @@ from gradaudit.targets.suite.marker import (
     SuiteMarker,
     Use,
     draws_examples,
-    first_line,
     function_of,
     is_condition,
     statement_of,

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from gradaudit.common.sites import Place, Site, Weakness
 from gradaudit.source.checks import CHECKER
-from gradaudit.source.parsed import Function, Source
+from gradaudit.source.parsed import Function, Source, first_line
 from gradaudit.targets.records import Absence
 from gradaudit.targets.suite.items import without_parameters
-from gradaudit.targets.suite.marker import first_line, qualified_name
+from gradaudit.targets.suite.marker import qualified_name
 from gradaudit.targets.suite.modules import Modules
 
 _COMMENTED_OUT = re.compile(
